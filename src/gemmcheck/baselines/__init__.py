@@ -1,0 +1,1 @@
+"""Aggregated comparisons, and their classification."""

@@ -1,0 +1,16 @@
+"""The error for anything that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Unusable arguments or input. The message names the cause, and is shown without a traceback."""
+
+
+def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
+    """The one-line error for a misspelt name, offering the nearest valid ones, or all if none is near."""
+    by_lower = {choice.lower(): choice for choice in valid}
+    if near := get_close_matches(str(name).lower(), by_lower, n=3):
+        return InputError(f"unknown {what} {name!r}; did you mean {' or '.join(by_lower[n] for n in near)}?")
+    return InputError(f"unknown {what} {name!r}; choose from {', '.join(by_lower.values())}")

@@ -1,0 +1,1 @@
+"""Number formats as data, block scales, packing and tensor files."""

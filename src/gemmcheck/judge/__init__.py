@@ -1,0 +1,1 @@
+"""Limits, comparison and diagnosis."""

@@ -1,0 +1,1 @@
+"""How hardware accumulates: models and their emulation."""

@@ -1,0 +1,1 @@
+"""What to multiply: problems, input recipes, suites and importers."""

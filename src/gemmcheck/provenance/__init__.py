@@ -1,0 +1,1 @@
+"""Hashes, and the record that every stage writes."""
