@@ -1,0 +1,62 @@
+"""Between NumPy arrays and PyTorch tensors, sharing memory where that is possible."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Array, Format
+from gemmcheck.formats.packing import pack_along, packed_axis, unpack_along
+
+_FP4 = FORMATS["e2m1"]
+# The types that PyTorch has and plain NumPy lacks, by PyTorch's names. They cross over as integers.
+TORCH_NARROW: dict[str, Format] = {
+    "float4_e2m1fn_x2": _FP4,
+    **{
+        FORMATS[name].dtype.name: FORMATS[name]
+        for name in ("bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0")
+    },
+}
+
+
+def as_array(x: object) -> Array:
+    """A NumPy array in native byte order, whose dtype names the format of an array, tensor or number."""
+    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+    if torch is not None and isinstance(x, torch.Tensor):
+        return _from_torch(x, torch)
+    array = np.asarray(x)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_torch(array: Array) -> Any:
+    """The array as a PyTorch tensor on the CPU. FP4 is packed along the array's contiguous axis."""
+    import torch
+
+    array = as_array(array)
+    names = {format.dtype: name for name, format in TORCH_NARROW.items()}
+    name = names.get(array.dtype, array.dtype.name)
+    if not hasattr(torch, name):
+        raise InputError(f"PyTorch {torch.__version__} has no type for {array.dtype}")
+    if array.dtype == _FP4.dtype:
+        array = np.atleast_1d(array)
+        array = pack_along(array, packed_axis(array.strides))
+    elif array.dtype in names:
+        array = array.view(f"i{array.itemsize}")
+    if not array.flags.writeable or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        array = array.copy(order="K")
+    return torch.from_numpy(array).view(getattr(torch, name))
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    format = TORCH_NARROW.get(str(tensor.dtype).removeprefix("torch."))
+    try:
+        dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
+        if format is not None:
+            dense = dense.view(torch.int16 if format.bits == 16 else torch.uint8)
+        array: Array = dense.cpu().numpy()
+    except (TypeError, NotImplementedError) as error:
+        raise InputError(f"cannot read a {tensor.dtype} tensor on {tensor.device}: {error}") from error
+    if format is _FP4:
+        return unpack_along(np.atleast_1d(array), _FP4, packed_axis(dense.stride() or (1,)))
+    return array if format is None else array.view(format.dtype)

@@ -1,0 +1,104 @@
+"""Tensor files that record their own shapes and types."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.formats.arrays import as_array
+from gemmcheck.formats.catalog import Array, format_named
+from gemmcheck.formats.numpy_files import read_npy, read_npz
+from gemmcheck.formats.raw import in_format, reading
+from gemmcheck.formats.safetensors_file import read_safetensors, write_safetensors
+from gemmcheck.formats.torch_files import read_aiter, read_pt
+
+_READERS = {
+    ".safetensors": read_safetensors,
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".pt": read_pt,
+    ".pth": read_pt,
+    ".bin": read_aiter,
+}
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    tensors: dict[str, Array]
+    metadata: dict[str, str]
+
+    def find(self, name: str) -> Array | None:
+        """The tensor called `name`, in any letter case."""
+        key = _key(self.tensors, name)
+        return None if key is None else self.tensors[key]
+
+
+def has_header(path: Path) -> bool:
+    """Whether the file says what it holds. Any other file is bare elements, which only a problem explains."""
+    suffix = path.suffix.lower()
+    return path.with_suffix(".meta").exists() if suffix == ".bin" else suffix in _READERS
+
+
+def read_tensors(path: str | os.PathLike[str], formats: Mapping[str, str] | None = None) -> TensorFile:
+    """Every tensor in a file. `formats` names the formats of those saved as raw bits, by tensor name."""
+    with reading(path):
+        tensors, metadata = _read(Path(path))
+        stated = {_key(tensors, name): format for name, format in (formats or {}).items()}
+        return TensorFile({key: _typed(tensors, key, stated.get(key)) for key in tensors}, metadata)
+
+
+def read_tensor(path: str | os.PathLike[str], name: str, format: str | None = None) -> Array:
+    """A file's only tensor, or the one called `name`. `format` is needed if it was saved as raw bits."""
+    with reading(path):
+        tensors, _ = _read(Path(path))
+        if not tensors:
+            raise InputError("holds no tensors")
+        key = next(iter(tensors)) if len(tensors) == 1 else _key(tensors, name)
+        if key is None:
+            raise unknown_name("tensor", name, tensors)
+        return _typed(tensors, key, format)
+
+
+def write_tensors(
+    path: str | os.PathLike[str], tensors: Mapping[str, object], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Write a safetensors file, which appears whole or not at all. Equal content gives equal bytes."""
+    target = Path(path)
+    partial = target.with_name(f".{uuid4().hex}.partial")
+    with reading(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as file:
+                write_safetensors(file, {name: as_array(x) for name, x in tensors.items()}, metadata or {})
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError("not a regular file")
+    if not has_header(path):
+        raise InputError(
+            "nothing gives its shape and type; state the problem, or use .safetensors, .npy, .npz, .pt, "
+            "or .bin with a .meta beside it"
+        )
+    reader = _READERS[path.suffix.lower()]
+    if size == 0 and reader is not read_aiter:  # whose empty tensors are empty files
+        raise InputError("the file is empty")
+    return reader(path)
+
+
+def _key(keys: Collection[str], name: str) -> str | None:
+    matches = [name] if name in keys else [key for key in keys if key.lower() == name.lower()]
+    if len(matches) > 1:
+        raise InputError(f"tensor {name!r} could be {' or '.join(map(repr, matches))}")
+    return matches[0] if matches else None
+
+
+def _typed(tensors: Mapping[str, Array], key: str, format: str | None) -> Array:
+    with reading(f"tensor {key!r}"):
+        return in_format(tensors[key], None if format is None else format_named(format))
