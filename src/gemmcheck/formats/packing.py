@@ -76,13 +76,14 @@ def _padded(run: Bytes, multiple: int) -> Bytes:
 
 
 def _pack4(codes: Bytes) -> Bytes:
-    pairs = codes.view("<u2") & 0x0F0F
+    pairs: Array = codes.view("<u2") & 0x0F0F
     return (pairs | pairs >> 4).astype(np.uint8)
 
 
 def _unpack4(stream: Bytes) -> Bytes:
-    pairs = stream.astype("<u2")
-    return ((pairs | pairs << 4) & 0x0F0F).view(np.uint8)
+    wide = stream.astype("<u2")
+    pairs: Array = (wide | wide << 4) & 0x0F0F
+    return pairs.view(np.uint8)
 
 
 def _pack6(codes: Bytes) -> Bytes:
@@ -96,4 +97,5 @@ def _unpack6(stream: Bytes) -> Bytes:
     low, middle, high = (column.astype("<u4") for column in _padded(stream, 3).reshape(-1, 3).T)
     words = low | middle << 8 | high << 16
     halves = words & 0xFFF | words << 4 & 0x0FFF0000
-    return (halves & 0x003F003F | halves << 2 & 0x3F003F00).view(np.uint8)
+    quads: Array = halves & 0x003F003F | halves << 2 & 0x3F003F00
+    return quads.view(np.uint8)

@@ -41,7 +41,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """The tensors and the metadata."""
     content = file_bytes(path)
     try:
-        safe_open(path, framework="numpy")  # type: ignore[no-untyped-call]
+        safe_open(path, framework="numpy")
     except SafetensorError as error:
         raise InputError(f"truncated, or not a safetensors file ({error})") from error
     start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES].tobytes(), "little")

@@ -1,4 +1,4 @@
-"""Where a problem's matrices lie in memory: element (row, column, batch) is at row + column·ld + batch·stride."""
+"""Where matrices lie in memory: element (row, column, batch) is at row + column·ld + batch·stride."""
 
 from dataclasses import dataclass
 
