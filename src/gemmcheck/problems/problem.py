@@ -1,6 +1,20 @@
 """A GEMM to be checked, described without its data."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.problems.recipe_names import RECIPES
+
+LAYOUTS = ("NN", "NT", "TN", "TT")
+COMPUTES = ("tf32", "tf32x3", "tf32x1", "fp8_fast")
+REDUCTIONS = ("bf16", "f16")
+ACTIVATIONS = {"relu": (0,), "gelu": (0,), "swish": (0, 1), "clamp": (2,)}  # how many arguments each takes
+FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
+STORAGE_FIELDS = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
+_ELEMENTS = (*FLAVOURS, *(name for name in FORMATS if name not in ("tf32", "e8m0")))
 
 
 @dataclass(frozen=True)
@@ -10,6 +24,40 @@ class Scaling:
     format: str
     rows: int | None = None
     block: int | None = None
+
+    def __post_init__(self) -> None:
+        require_one_of("scale format", self.format, ("f32", "e8m0", "e4m3"))
+        for name in ("rows", "block"):
+            if getattr(self, name) is not None:
+                _require_count(f"a scale's {name}", getattr(self, name), least=1)
+
+
+def require_one_of(what: str, name: object, valid: Collection[str]) -> None:
+    if name is not None and not (isinstance(name, str) and name in valid):
+        raise unknown_name(what, name, valid)
+
+
+def require_activation(name: str | None, arguments: tuple[float, ...]) -> None:
+    require_one_of("activation", name, ACTIVATIONS)
+    counts = ACTIVATIONS[name] if name else (0,)
+    if len(arguments) not in counts:
+        raise InputError(f"activation {name} takes {counts[-1]} activation_args, not {len(arguments)}")
+
+
+def require_checkable_size(batch: int, m: int, n: int, k: int) -> None:
+    for what, size, bits in (
+        ("steps along k", k, 26),
+        ("elements in D", batch * m * n, 32),
+        ("elements in A or B", batch * max(m, n) * k, 34),
+        ("multiply-adds", batch * m * n * k, 47),
+    ):
+        if size > 2**bits:
+            raise InputError(f"{m}×{n}×{k}, batch {batch}, has {size:,} {what}; the limit is 2^{bits}")
+
+
+def _require_count(what: str, value: object, least: int = 0) -> None:
+    if type(value) is not int or value < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}")
 
 
 SCALAR = Scaling("f32")
@@ -58,3 +106,50 @@ class Problem:
     stride_d: int | None = None
     recipe: str = "uniform"
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("m", "n", "k", "batch", "seed"):
+            _require_count(name, getattr(self, name))
+        require_checkable_size(self.batch, self.m, self.n, self.k)
+        for name in (self.a_format, self.b_format, self.d_format):
+            require_one_of("format", name, _ELEMENTS)
+        require_one_of("bias format", self.bias, _ELEMENTS)
+        require_one_of("layout", self.layout, LAYOUTS)
+        require_one_of("compute", self.compute, (*COMPUTES, "xf32"))
+        require_one_of("reduction", self.reduction, REDUCTIONS)
+        require_one_of("recipe", self.recipe, RECIPES)
+        require_activation(self.activation, self.activation_args)
+        self._normalise_numbers()
+        self._normalise_storage()
+
+    def _normalise_numbers(self) -> None:
+        """2 and 2.0 are one problem, with one id."""
+        for value in (self.alpha, self.beta, *self.activation_args):
+            if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+                raise InputError(f"alpha, beta and activation_args must be numbers, not {value!r}")
+        object.__setattr__(self, "alpha", float(self.alpha))
+        object.__setattr__(self, "beta", float(self.beta))
+        object.__setattr__(self, "activation_args", tuple(map(float, self.activation_args)))
+
+    def _normalise_storage(self) -> None:
+        """Packed storage is None however it was stated, and a single matrix has no stride."""
+        for name in STORAGE_FIELDS:
+            if getattr(self, name) is not None:
+                _require_count(name, getattr(self, name))
+        for tensor in "abcd":
+            rows, columns = self.stored_shape(tensor)
+            ld = getattr(self, f"ld{tensor}")
+            if ld is not None and ld < rows:
+                raise InputError(f"ld{tensor} is {ld}, but {tensor.upper()} is stored with {rows} rows")
+            if ld == rows:
+                object.__setattr__(self, f"ld{tensor}", None)
+            if self.batch <= 1 or getattr(self, f"stride_{tensor}") == (ld or rows) * columns:
+                object.__setattr__(self, f"stride_{tensor}", None)
+
+    def stored_shape(self, tensor: str) -> tuple[int, int]:
+        """Rows and columns of `a`, `b`, `c` or `d` as it lies in column-major memory."""
+        if tensor == "a":
+            return (self.k, self.m) if self.layout[0] == "T" else (self.m, self.k)
+        if tensor == "b":
+            return (self.n, self.k) if self.layout[1] == "T" else (self.k, self.n)
+        return self.m, self.n

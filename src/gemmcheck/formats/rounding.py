@@ -1,0 +1,40 @@
+"""Rounding float64 values to a format, in one step."""
+
+from typing import Literal
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array, Floats, Format
+
+Mode = Literal["nearest", "away", "toward_zero"]  # nearest breaks ties to even, away breaks them from zero
+
+
+def spacing(values: Floats, format: Format) -> Floats:
+    """The gap from each magnitude to the format's next larger value: one ulp."""
+    exponent = np.where(values == 0, format.min_exponent, np.frexp(values)[1] - 1)
+    limit = format.min_exponent if format.kind == "integer" else None
+    gap: Floats = np.ldexp(1.0, np.clip(exponent, format.min_exponent, limit) - format.fraction_bits)
+    return gap
+
+
+def round_to(values: Array, format: Format, mode: Mode = "nearest") -> Floats:
+    """The rounded values, still as float64. NumPy's own casts round twice on the way to a narrow type."""
+    values = np.asarray(values, np.float64)
+    gap = spacing(values, format)
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps = values / gap
+        if mode == "nearest":
+            rounded = np.rint(steps) * gap
+        else:
+            rounded = np.trunc(steps + np.copysign(0.5, steps) if mode == "away" else steps) * gap
+    if format.saturates:
+        return np.asarray(np.clip(rounded, format.lowest, format.largest))
+    overflow = np.where(np.isinf(values) | (mode != "toward_zero"), np.inf, format.largest)
+    return np.where(np.abs(rounded) > format.largest, np.copysign(overflow, values), rounded)
+
+
+def encode(values: Array, format: Format) -> Array:
+    """Real values rounded to nearest, in the format's own dtype. Pairs become complex numbers."""
+    real = format.component
+    with np.errstate(invalid="ignore"):  # NaN has no code in some formats
+        return round_to(values, real).astype(real.dtype, order="C").view(format.dtype)

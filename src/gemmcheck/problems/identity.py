@@ -1,0 +1,39 @@
+"""Names that stay the same for as long as a problem does."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from gemmcheck.problems.problem import STORAGE_FIELDS, Problem, Scaling
+from gemmcheck.problems.recipe_names import POSITIONAL, RECIPES
+from gemmcheck.problems.type_names import type_name
+from gemmcheck.provenance.digests import digest_of
+
+
+def stated_fields(record: Any) -> dict[str, Any]:
+    """The fields that differ from their defaults, as JSON. Adding a field changes nothing here."""
+    stated = {f.name: getattr(record, f.name) for f in fields(record) if getattr(record, f.name) != f.default}
+    return {name: stated_fields(value) if is_dataclass(value) else value for name, value in stated.items()}
+
+
+def problem_from(stated: dict[str, Any]) -> Problem:
+    """The inverse of `stated_fields`."""
+    scalings = {name: Scaling(**stated[name]) for name in ("a_scale", "b_scale") if name in stated}
+    return Problem(**{**stated, **scalings})
+
+
+def problem_id(problem: Problem) -> str:
+    """For example BBS_TN_4096x4096x65536_uniform_1f0c9a7b52. It names files and keys baselines."""
+    size = f"{problem.m}x{problem.n}x{problem.k}" + (f"_b{problem.batch}" if problem.batch != 1 else "")
+    return f"{type_name(problem)}_{problem.layout}_{size}_{problem.recipe}_{digest_of(_definition(problem))[:10]}"
+
+
+def inputs_key(problem: Problem) -> str:
+    """Equal for problems whose generated tensors are the same."""
+    ignored = {"compute", "reduction", "activation", "activation_args"}
+    if problem.recipe not in POSITIONAL:
+        ignored |= {"layout", *STORAGE_FIELDS} - {f for f in STORAGE_FIELDS if getattr(problem, f) == 0}
+    return digest_of({name: value for name, value in _definition(problem).items() if name not in ignored})
+
+
+def _definition(problem: Problem) -> dict[str, Any]:
+    return {**stated_fields(problem), "recipe": [problem.recipe, RECIPES[problem.recipe]]}

@@ -1,0 +1,16 @@
+"""The input recipes, by name."""
+
+# A recipe's version is part of every problem id, so raise it whenever the recipe's bits change.
+RECIPES = {
+    "uniform": 1,
+    "normal": 1,
+    "positive": 1,
+    "integers": 1,
+    "wide": 1,
+    "trig": 1,
+    "hpl": 1,
+    "rand_int": 1,
+    "trig_float": 1,
+}
+# These are functions of an element's place in memory, so the layout changes their values.
+POSITIONAL = frozenset({"trig", "hpl", "rand_int", "trig_float"})

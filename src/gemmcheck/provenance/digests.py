@@ -1,0 +1,25 @@
+"""SHA-256 digests of files, settings and source code."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+from gemmcheck.bundle import PACKAGE
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(value: object) -> str:
+    """The digest of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+@cache
+def code_digest(*patterns: str) -> str:
+    """The digest of the package's files that match these glob patterns, wherever it is installed."""
+    files = {path for pattern in patterns for path in PACKAGE.glob(pattern) if path.is_file()}
+    return digest_of({path.relative_to(PACKAGE).as_posix(): file_digest(path) for path in files})
