@@ -1,9 +1,25 @@
 """A matrix unit's arithmetic, as parameters."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from gemmcheck.errors import InputError, unknown_name
 
 Rule = Literal["T", "H", "G", "D", "D8", "P", "X"]
+Rounding = Literal["toward_zero", "nearest"]
+
+G_GROUP = 16  # products that rule G sums exactly before it scales and aligns them
+CDNA3_ALIGNMENT_BITS = 24
+# Within these two limits a step's aligned terms add up exactly in float64, which the emulator relies on.
+MAX_BLOCK = 128
+MAX_ALIGNMENT_BITS = 38
+
+_BLOCK_SIZES = {
+    "H": (32,),
+    "G": (16, 32, 64, 128),
+    "D8": (2, 4, 8, 16, 32, 64, 128),
+    "P": (1, 2, 4, 8, 16, 32, 64, 128),
+}
 
 
 @dataclass(frozen=True)
@@ -15,3 +31,77 @@ class UnitModel:
     alignment_bits: int | None = None  # fraction bits kept when terms are aligned; None for P and X
     result_bits: int = 23  # fraction bits of the running sum
     promote_every: int | None = None  # products after which the chain restarts, into a separate fp32 sum
+    rounding: Rounding = "toward_zero"  # how rules T, H and G shorten a step's sum to `result_bits`
+    flush_subnormals: bool = False  # of inputs and results; rule P flushes whatever this says
+
+    def __post_init__(self) -> None:
+        if self.rule not in get_args(Rule):
+            raise unknown_name("matrix-unit rule", self.rule, get_args(Rule))
+        if self.rounding not in get_args(Rounding):
+            raise unknown_name("matrix-unit rounding", self.rounding, get_args(Rounding))
+        if complaint := self._bad_length() or self._bad_width():
+            raise InputError(f"matrix-unit rule {self.rule}: {complaint}")
+
+    def _bad_length(self) -> str | None:
+        if self.block not in range(1, MAX_BLOCK + 1):
+            return f"block must be 1 to {MAX_BLOCK}, not {self.block!r}"
+        if self.block not in (sizes := _BLOCK_SIZES.get(self.rule, (self.block,))):
+            return f"block must be {' or '.join(map(str, sizes))}, not {self.block}"
+        if self.promote_every is not None and (self.promote_every < 1 or self.promote_every % self.block):
+            return f"promote_every must be a positive multiple of {self.block}, not {self.promote_every}"
+        return None
+
+    def _bad_width(self) -> str | None:
+        if self.aligns_to_sum:
+            if self.alignment_bits not in range(1, MAX_ALIGNMENT_BITS + 1):
+                return f"alignment_bits must be 1 to {MAX_ALIGNMENT_BITS}, not {self.alignment_bits!r}"
+            if self.result_bits not in range(1, 24):
+                return f"result_bits must be 1 to 23, not {self.result_bits!r}"
+            return None
+        if self.alignment_bits not in (None, CDNA3_ALIGNMENT_BITS if self._rounds_down else None):
+            return f"alignment_bits cannot be {self.alignment_bits!r}; leave it out"
+        if self.result_bits != 23:
+            return f"result_bits must be 23, not {self.result_bits!r}"
+        return None
+
+    def __str__(self) -> str:
+        widths = f",{self.alignment_bits},{self.result_bits}" if self.aligns_to_sum else ""
+        parts = [f"{self.rule}({self.block}{widths})"]
+        if self.aligns_to_sum and self.rounding == "nearest":
+            parts.append("rounded to nearest")
+        if self.flush_subnormals and self.rule != "P":
+            parts.append("subnormals flushed")
+        if self.promote_every:
+            parts.append(f"promoted every {self.promote_every}")
+        return ", ".join(parts)
+
+    @property
+    def aligns_to_sum(self) -> bool:
+        """Whether products lose the bits that lie far below the running sum."""
+        return self.rule in ("T", "H", "G")
+
+    @property
+    def _rounds_down(self) -> bool:
+        return self.rule in ("D", "D8")
+
+    @property
+    def product_cut(self) -> float:
+        """The most that a product loses to truncation, relative to the running sum (or a larger product)."""
+        return 2.0**-self.alignment_bits if self.aligns_to_sum and self.alignment_bits else 0.0
+
+    @property
+    def step_cut(self) -> float:
+        """The most that a step loses beyond that, always in one direction, relative to the running sum."""
+        if self.aligns_to_sum and self.rounding == "toward_zero":
+            return max(2.0**-self.result_bits - self.product_cut, 0.0)
+        return 2.0**-31 + 2.0**-32 if self._rounds_down else 0.0
+
+    @property
+    def flushes(self) -> bool:
+        """Whether subnormal inputs and results become zero."""
+        return self.flush_subnormals or self.rule == "P"
+
+    @property
+    def chain(self) -> int | None:
+        """Products per unbroken truncating chain; None if it runs the whole length of k."""
+        return self.block if self.rule == "H" else self.promote_every

@@ -1,0 +1,135 @@
+"""Unbroken chains of steps along k, run side by side a tile at a time."""
+
+from dataclasses import dataclass
+from math import lcm
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gemmcheck.formats.catalog import FORMATS, Floats, Format
+from gemmcheck.matrix_units import steps
+from gemmcheck.matrix_units.model import G_GROUP, UnitModel
+from gemmcheck.matrix_units.steps import Indices
+
+Singles = NDArray[np.float32]
+
+_LANES = 136  # no power of two, so that a tile's rows spread over the cache's sets
+_TILE_TERMS = 2**15  # two such tiles stay in a core's L2 cache
+
+
+@dataclass(frozen=True)
+class Factors:
+    """Two matrices whose rows are multiplied term by term: a product's elements, or their block scales."""
+
+    a: Floats
+    b: Floats
+    a_format: Format
+    b_format: Format
+    span: int = 1  # products along k that each column stands for
+    flushed: bool = False
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Chain j multiplies row a_rows[j] by row b_rows[j], from k = starts[j] on."""
+
+    a_rows: Indices
+    b_rows: Indices
+    starts: Indices
+
+    def __getitem__(self, part: slice) -> "Lanes":
+        return Lanes(self.a_rows[part], self.b_rows[part], self.starts[part])
+
+
+def run_chains(
+    model: UnitModel, elements: Factors, scales: Factors | None, lanes: Lanes, length: int, initial: Singles
+) -> Singles:
+    """Each lane's running sum after `length` products."""
+    running = initial.astype(np.float64)
+    running[np.abs(running) < _flush_below(FORMATS["f32"], model.flushes)] = 0.0
+    width = min(len(running), _LANES)
+    granule = lcm(model.block, scales.span if scales else 1)
+    depth = round_up(min(length, _TILE_TERMS // width), granule)
+    space, scale_space = np.empty((2, 2, depth * width))
+    work = np.empty((4, width))
+    for first in range(0, len(running), width):
+        part = slice(first, first + width)
+        group, sums = lanes[part], running[part]
+        for offset in range(0, length, depth):
+            count = min(depth, length - offset)
+            padded = round_up(count, granule)
+            terms, exponents = _products(elements, group, offset, count, padded, space)
+            if model.rule == "G":
+                terms, exponents = _group_sums(terms)
+            if scales:
+                factors, shifts = _products(scales, group, offset, count, padded, scale_space)
+                _scale(terms, factors)
+                _scale(exponents, shifts)
+            used = round_up(count, model.block) * len(terms) // padded
+            _fold(model, terms[:used], exponents[:used], sums, work)
+    return running.astype(np.float32)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _flush_below(fmt: Format, flushed: bool) -> float:
+    return 2.0**fmt.min_exponent if flushed else 0.0
+
+
+def _grid(fmt: Format, flushed: bool) -> tuple[float, float, float]:
+    return 2.0**fmt.min_exponent, 2.0**-fmt.fraction_bits, _flush_below(fmt, flushed)
+
+
+def _products(
+    factors: Factors, lanes: Lanes, offset: int, count: int, padded: int, space: Floats
+) -> tuple[Floats, Floats]:
+    """Tiles of `count` products and their nominal exponents, zero-padded, held in `space`."""
+    span, width = factors.span, len(lanes.starts)
+    starts = lanes.starts if span == 1 else lanes.starts // span
+    a, b = space[:, : padded // span * width]
+    a_tile, b_tile = a.reshape(-1, width), b.reshape(-1, width)
+    steps.gather(factors.a, lanes.a_rows, starts, offset // span, -(-count // span), a_tile)
+    steps.gather(factors.b, lanes.b_rows, starts, offset // span, -(-count // span), b_tile)
+    steps.multiply(a, b, _grid(factors.a_format, factors.flushed), _grid(factors.b_format, factors.flushed))
+    return a_tile, b_tile
+
+
+def _group_sums(products: Floats) -> tuple[Floats, Floats]:
+    """Rule G's terms before scaling: exact sums, of nominal exponent 0."""
+    sums = products.reshape(-1, G_GROUP, products.shape[1]).sum(axis=1)
+    return sums, (sums != 0).astype(np.float64)
+
+
+def _scale(tile: Floats, factors: Floats) -> None:
+    blocks = tile.reshape(len(factors), -1, tile.shape[1])
+    blocks *= factors[:, None, :]
+
+
+def _fold(model: UnitModel, terms: Floats, exponents: Floats, running: Floats, work: Floats) -> None:
+    flush_below = _flush_below(FORMATS["f32"], model.flushes)
+    cuts = (model.product_cut, 2.0**-model.result_bits, model.rounding == "nearest", flush_below)
+    match model.rule:
+        case "T":
+            steps.fold_t(terms, exponents, running, work, model.block, *cuts)
+        case "G":
+            steps.fold_t(terms, exponents, running, work, model.block // G_GROUP, *cuts)
+        case "H":
+            # Instructions start from zero, so each is a lane of its own; then they are added one by one.
+            sums = np.zeros(terms.size // model.block)
+            steps.fold_t(_h_order(terms), _h_order(exponents), sums, np.empty((2, len(sums))), 16, *cuts)
+            steps.add_in_order(sums.reshape(-1, len(running)), running, flush_below)
+        case "D" | "D8":
+            ways = 2 if model.rule == "D8" else 1
+            steps.fold_d(terms, exponents, running, work, model.block, ways, flush_below)
+        case "P":
+            steps.fold_p(terms, running, model.block)
+        case "X":
+            steps.fold_x(terms, running, work, model.block, flush_below)
+
+
+def _h_order(tile: Floats) -> Floats:
+    """[32, instructions × lanes], with the products whose index mod 4 is below 2 first."""
+    by_index = tile.reshape(-1, 8, 2, 2, tile.shape[1])
+    return np.ascontiguousarray(by_index.transpose(2, 1, 3, 0, 4)).reshape(32, -1)

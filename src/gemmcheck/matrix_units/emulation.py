@@ -1,0 +1,179 @@
+"""Dot products as a matrix unit computes them, bit for bit, with block scales, promotion and split-k."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import gcd, lcm
+
+import numpy as np
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
+from gemmcheck.matrix_units.chains import Factors, Lanes, Singles, round_up, run_chains
+from gemmcheck.matrix_units.model import G_GROUP, UnitModel
+from gemmcheck.matrix_units.steps import Indices
+
+_CHAINS_AT_ONCE = 2**16  # bounds the memory for lanes and their partial sums
+_NVIDIA_NAN = np.uint32(0x7FFFFFFF).view(np.float32)
+
+
+def accumulate(
+    a: Floats,
+    b: Floats,
+    model: UnitModel,
+    a_format: Format,
+    b_format: Format,
+    *,
+    c: Array | None = None,
+    a_scale: Floats | None = None,
+    b_scale: Floats | None = None,
+    scale_format: Format | None = None,
+    block: int | None = None,
+    splits: int = 1,
+) -> Singles:
+    """c + a @ b.T as float32 [m, n], for unscaled a [m, k] and b [n, k] whose values lie in their formats.
+
+    Scales are [rows, ceil(k / block)]. Those of 8 bits enter the unit; wider ones multiply each block's sum
+    in fp32. `splits` cuts k into runs of whole steps and scale blocks, whose sums are added in order.
+    """
+    elements = _elements(a, b, model, a_format, b_format)
+    job = _Job.of(model, elements, _scales(elements, a_scale, b_scale, scale_format, block), splits)
+    return job.outputs((len(a), len(b)), c, lambda flat: np.divmod(flat, len(b)))
+
+
+def accumulate_pairs(
+    a: Floats,
+    b: Floats,
+    model: UnitModel,
+    a_format: Format,
+    b_format: Format,
+    *,
+    c: Array | None = None,
+    a_scale: Floats | None = None,
+    b_scale: Floats | None = None,
+    scale_format: Format | None = None,
+    block: int | None = None,
+    splits: int = 1,
+) -> Singles:
+    """As `accumulate`, but only row i of a with row i of b: float32 [p], for a and b of shape [p, k]."""
+    if a.shape != b.shape:
+        raise InputError(f"paired rows need one shape, not {a.shape} and {b.shape}")
+    elements = _elements(a, b, model, a_format, b_format)
+    job = _Job.of(model, elements, _scales(elements, a_scale, b_scale, scale_format, block), splits)
+    return job.outputs((len(a),), c, lambda flat: (flat, flat))
+
+
+def _plain(values: Array) -> Floats:
+    """The one kind of array that the loops are compiled for. Numba tells read-only arrays apart."""
+    view = np.ascontiguousarray(values, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def _elements(a: Floats, b: Floats, model: UnitModel, a_format: Format, b_format: Format) -> Factors:
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
+        raise InputError(f"a and b must be [rows, k] with the same k, not {a.shape} and {b.shape}")
+    widest = {"G": 4, "H": 8}.get(model.rule, 32)
+    for fmt in (a_format, b_format):
+        if fmt.kind != "float" or fmt.bits > widest:
+            raise InputError(f"{model} multiplies floats of at most {widest} bits, not {fmt.name}")
+    if model.rule == "H":
+        a_format = b_format = FORMATS["f16"]
+    return Factors(_plain(a), _plain(b), a_format, b_format, flushed=model.flushes)
+
+
+def _scales(
+    elements: Factors, a_scale: Floats | None, b_scale: Floats | None, fmt: Format | None, block: int | None
+) -> Factors | None:
+    if a_scale is None and b_scale is None:
+        return None
+    if fmt is None or block is None or block < 1:
+        raise InputError("block scales need a scale format and a positive block length")
+    both = []
+    for name, scale, values in (("a_scale", a_scale, elements.a), ("b_scale", b_scale, elements.b)):
+        shape = (len(values), -(-values.shape[1] // block))
+        if scale is not None and scale.shape != shape:
+            raise InputError(f"{name} must have shape {shape} for blocks of {block}, not {scale.shape}")
+        both.append(_plain(np.ones(shape) if scale is None else scale))
+    return Factors(both[0], both[1], fmt, fmt, span=block)
+
+
+def _finer(scales: Factors, span: int) -> Factors:
+    """The same scales with a column every `span` products."""
+    a, b = (_plain(np.repeat(side, scales.span // span, axis=1)) for side in (scales.a, scales.b))
+    return Factors(a, b, scales.a_format, scales.b_format, span)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """How k is cut: into splits, and each split into chains that are promoted to an fp32 sum."""
+
+    model: UnitModel
+    elements: Factors
+    unit_scales: Factors | None
+    promotion_scales: Factors | None
+    split_length: int
+    chain_length: int | None  # None if a split is one chain, which then starts from c
+
+    @classmethod
+    def of(cls, model: UnitModel, elements: Factors, scales: Factors | None, splits: int) -> "_Job":
+        if splits < 1:
+            raise InputError(f"splits must be at least 1, not {splits}")
+        share = max(-(-elements.a.shape[1] // splits), 1)
+        if scales is None:
+            return cls(model, elements, None, None, round_up(share, model.block), model.promote_every)
+        split_length = round_up(share, lcm(model.block, scales.span))
+        shared_span = gcd(scales.span, model.promote_every or 0)
+        if scales.a_format.bits > 8:
+            return cls(model, elements, None, scales, split_length, shared_span)
+        if model.rule == "G" and scales.span % G_GROUP:
+            raise InputError(f"{model} needs scale blocks that are multiples of {G_GROUP}, not {scales.span}")
+        if (span := gcd(shared_span, 128)) != scales.span:
+            scales = _finer(scales, span)
+        return cls(model, elements, scales, None, split_length, model.promote_every)
+
+    def outputs(
+        self, shape: tuple[int, ...], c: Array | None, rows_of: Callable[[Indices], tuple[Indices, Indices]]
+    ) -> Singles:
+        """Every output; `rows_of` tells the rows of a and b that belong to flat output indices."""
+        k = self.elements.a.shape[1]
+        chains = -(-self.split_length // (self.chain_length or self.split_length))
+        at_once = max(_CHAINS_AT_ONCE // chains, 1)
+        result = np.zeros(shape, np.float32)
+        flat = result.reshape(-1)
+        with np.errstate(all="ignore"):
+            if c is not None:
+                result[...] = c
+            for first in range(0, flat.size, at_once):
+                sums = flat[first : first + at_once]
+                a_rows, b_rows = rows_of(np.arange(first, first + len(sums), dtype=np.int64))
+                for start in range(0, k, self.split_length):
+                    stop = min(start + self.split_length, k)
+                    if start == 0:
+                        sums[:] = self._split(a_rows, b_rows, start, stop, sums)
+                    else:
+                        sums += self._split(a_rows, b_rows, start, stop, np.zeros_like(sums))
+                sums[np.isnan(sums)] = _NVIDIA_NAN if self.model.aligns_to_sum else np.nan
+        return result
+
+    def _split(self, a_rows: Indices, b_rows: Indices, start: int, stop: int, initial: Singles) -> Singles:
+        if self.chain_length is None:
+            lanes = Lanes(a_rows, b_rows, np.full_like(a_rows, start))
+            return run_chains(self.model, self.elements, self.unit_scales, lanes, stop - start, initial)
+        ragged = stop - (stop - start) % self.chain_length
+        terms = [initial[:, None]]
+        if ragged > start:
+            starts = np.arange(start, ragged, self.chain_length, dtype=np.int64)
+            terms.append(self._partial_sums(a_rows, b_rows, starts, self.chain_length))
+        if ragged < stop:
+            terms.append(self._partial_sums(a_rows, b_rows, np.array([ragged], np.int64), stop - ragged))
+        return np.cumsum(np.hstack(terms), axis=1)[:, -1]  # unlike sum, cumsum adds in order
+
+    def _partial_sums(self, a_rows: Indices, b_rows: Indices, starts: Indices, length: int) -> Singles:
+        """[outputs, starts]: chains from zero, ready for promotion."""
+        lanes = Lanes(a_rows.repeat(len(starts)), b_rows.repeat(len(starts)), np.tile(starts, len(a_rows)))
+        zeros = np.zeros(len(lanes.starts), np.float32)
+        sums = run_chains(self.model, self.elements, self.unit_scales, lanes, length, zeros)
+        if scales := self.promotion_scales:
+            columns = lanes.starts // scales.span
+            sums *= (scales.a[lanes.a_rows, columns] * scales.b[lanes.b_rows, columns]).astype(np.float32)
+        return sums.reshape(len(a_rows), len(starts))

@@ -1,0 +1,240 @@
+"""The compiled loops: each rule's step, applied to many chains side by side.
+
+A tile is float64 [terms, lanes], one lane per chain, so that every inner loop runs over lanes and vectorises.
+Products of two inputs, and a step's aligned sum, are exact in float64. An exponent e is held as 2^e,
+and the exponent of a zero as 0. Infinities and NaNs need no cases of their own: float64 propagates them.
+
+Everything here shares helpers, so it shares a file: see `gemmcheck.jit.compiled`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gemmcheck.formats.catalog import Floats
+from gemmcheck.jit import compiled
+
+Indices = NDArray[np.int64]
+
+_EXPONENT_FIELD = 0x7FF << 52
+_F32_NORMAL = 2.0**-126
+_F32_OVERFLOW = 2.0**128
+_BELOW_ANY_PRODUCT = 2.0**-600
+_GATHER_RUN = 32
+
+
+@compiled
+def _binade(x: float, least: float) -> float:
+    """2^floor(log2|x|), no less than `least`, and finite whatever x is."""
+    power = np.int64(np.float64(x).view(np.int64) & _EXPONENT_FIELD).view(np.float64)
+    capped = power if power < _F32_OVERFLOW else _F32_OVERFLOW
+    return capped if capped > least else least
+
+
+@compiled
+def _inverse(power: float) -> float:
+    """1 / power for a power of two, without a division."""
+    return np.int64((0x7FE << 52) - np.float64(power).view(np.int64)).view(np.float64)
+
+
+@compiled
+def _single(x: float, flush_below: float) -> float:
+    """The nearest fp32 value, flushed to a signed zero if it is below `flush_below`."""
+    rounded = np.float64(np.float32(x))
+    return rounded * 0.0 if abs(rounded) < flush_below else rounded
+
+
+@compiled
+def gather(values: Floats, rows: Indices, starts: Indices, offset: int, count: int, tile: Floats) -> None:
+    """Lane j takes `count` values of row rows[j] from starts[j] + offset on, and then zeros."""
+    for first in range(0, count, _GATHER_RUN):
+        run = min(_GATHER_RUN, count - first)
+        for lane in range(len(rows)):
+            # Unsigned indices spare Numba's test for negative ones.
+            row, start = np.uint64(rows[lane]), np.uint64(starts[lane] + offset)
+            for i in range(np.uint64(first), np.uint64(first + run)):
+                tile[i, lane] = values[row, start + i]
+    for i in range(count, len(tile)):
+        for lane in range(len(rows)):
+            tile[i, lane] = 0.0
+
+
+@compiled
+def _operand(x: float, grid: tuple[float, float, float]) -> tuple[float, float]:
+    """An input as the unit reads it, and its exponent."""
+    normal, epsilon, flush_below = grid
+    exponent = _binade(x, normal)
+    quantum = exponent * epsilon
+    value = 0.0 if abs(x) < flush_below else np.trunc(x * _inverse(quantum)) * quantum
+    return value, exponent if value != 0 else 0.0
+
+
+@compiled
+def multiply(
+    a: Floats, b: Floats, a_grid: tuple[float, float, float], b_grid: tuple[float, float, float]
+) -> None:
+    """Overwrite flat `a` with the products, and `b` with their nominal exponents.
+
+    A grid is a format's smallest normal value, the spacing of its values above 1, and the flushing threshold.
+    """
+    for i in range(len(a)):
+        x, x_exponent = _operand(a[i], a_grid)
+        y, y_exponent = _operand(b[i], b_grid)
+        a[i] = x * y
+        b[i] = x_exponent * y_exponent
+
+
+@compiled
+def fold_t(
+    terms: Floats,
+    exponents: Floats,
+    running: Floats,
+    work: Floats,
+    block: int,
+    alignment: float,
+    epsilon: float,
+    nearest: bool,
+    flush_below: float,
+) -> None:
+    """Rule T, with alignment = 2^-F and epsilon = 2^-W."""
+    top, per_quantum = work[0], work[1]
+    lanes = len(running)
+    for step in range(len(terms) // block):
+        for j in range(lanes):
+            top[j] = _binade(running[j], _F32_NORMAL) if running[j] != 0 else 2.0**-108 * alignment
+        for i in range(block):
+            row = np.uint64(step * block + i)
+            for j in range(lanes):
+                top[j] = exponents[row, j] if exponents[row, j] > top[j] else top[j]
+        for j in range(lanes):
+            per_quantum[j] = _inverse(top[j] * alignment)
+            running[j] = np.trunc(running[j] * per_quantum[j])
+        for i in range(block):
+            row = np.uint64(step * block + i)
+            for j in range(lanes):
+                running[j] += np.trunc(terms[row, j] * per_quantum[j])
+        for j in range(lanes):
+            total = running[j] * _inverse(per_quantum[j])
+            quantum = _binade(total, _F32_NORMAL) * epsilon
+            units = total * _inverse(quantum)
+            kept = (np.rint(units) if nearest else np.trunc(units)) * quantum
+            running[j] = _single(kept, flush_below) + 0.0  # overflows to infinity, and makes zero +0
+
+
+@compiled
+def add_in_order(terms: Floats, running: Floats, flush_below: float) -> None:
+    """A chain of fp32 additions, rounded to nearest."""
+    for i in range(len(terms)):
+        for j in range(len(running)):
+            running[j] = _single(running[j] + terms[i, j], flush_below)
+
+
+@compiled
+def _down(x: float, quantum: float) -> float:
+    return np.floor(x * _inverse(quantum)) * quantum
+
+
+@compiled
+def fold_d(
+    terms: Floats, exponents: Floats, running: Floats, work: Floats, block: int, ways: int, flush_below: float
+) -> None:
+    """Rule D, or with ways = 2 (even and odd products summed apart) rule D8."""
+    top, total, way_top, way_total = work[0], work[1], work[2], work[3]
+    lanes = len(running)
+    drop_below = 2.0**-25 if ways == 2 else 0.0
+    for step in range(len(terms) // block):
+        for j in range(lanes):
+            top[j], total[j] = _BELOW_ANY_PRODUCT, 0.0
+        for way in range(ways):
+            for j in range(lanes):
+                way_top[j], way_total[j] = _BELOW_ANY_PRODUCT, 0.0
+            for i in range(way, block, ways):
+                row = np.uint64(step * block + i)
+                for j in range(lanes):
+                    way_top[j] = exponents[row, j] if exponents[row, j] > way_top[j] else way_top[j]
+            for i in range(way, block, ways):
+                row = np.uint64(step * block + i)
+                for j in range(lanes):
+                    term = terms[row, j] * (np.inf if abs(terms[row, j]) >= _F32_OVERFLOW else 1.0)
+                    way_total[j] += np.trunc(term * _inverse(way_top[j] * 2.0**-24))
+            for j in range(lanes):
+                top[j] = way_top[j] if way_top[j] > top[j] else top[j]
+                quantum = top[j] * 2.0**-24
+                total[j] = _down(total[j], quantum) + _down(way_total[j] * way_top[j] * 2.0**-24, quantum)
+        for j in range(lanes):
+            c = running[j]
+            c_exponent = _binade(c, _F32_NORMAL)
+            exponent = c_exponent if c_exponent > top[j] else top[j]
+            dropped = (c_exponent < exponent * drop_below) & (c_exponent < _F32_OVERFLOW)
+            r = _down(total[j], exponent * 2.0**-32) + _down(0.0 if dropped else c, exponent * 2.0**-24)
+            running[j] = _single(_down(r, _binade(r, _F32_NORMAL) * 2.0**-31), flush_below)
+
+
+@compiled
+def fold_p(terms: Floats, running: Floats, block: int) -> None:
+    """Rule P. Overwrites `terms`."""
+    lanes = len(running)
+    for step in range(len(terms) // block):
+        first = step * block
+        for i in range(block):
+            row = np.uint64(first + i)
+            for j in range(lanes):
+                terms[row, j] = _single(terms[row, j], _F32_NORMAL)
+        gap = 1
+        while gap < block:
+            for i in range(first, first + block, 2 * gap):
+                left, right = np.uint64(i), np.uint64(i + gap)
+                for j in range(lanes):
+                    terms[left, j] = _single(terms[left, j] + terms[right, j], _F32_NORMAL)
+            gap *= 2
+        for j in range(lanes):
+            running[j] = _single(running[j] + terms[np.uint64(first), j], _F32_NORMAL)
+
+
+@compiled
+def _two_sum(x: float, y: float) -> tuple[float, float]:
+    """The rounded sum and, exactly, what the rounding left out."""
+    total = x + y
+    from_y = total - x
+    return total, (x - (total - from_y)) + (y - from_y)
+
+
+@compiled
+def _to_odd(high: float, low: float) -> float:
+    """Of the two floats around high + low, the odd one: rounding it to fp32 is as rounding the exact sum."""
+    bits = np.float64(high).view(np.int64)
+    inward = np.int64((low < 0) != (high < 0))
+    return np.int64((bits - inward) | 1 if low != 0 else bits).view(np.float64)
+
+
+@compiled
+def fold_x(terms: Floats, running: Floats, work: Floats, block: int, flush_below: float) -> None:
+    """Rule X. Overwrites `terms`.
+
+    A step's terms become a nonoverlapping expansion of their sum (Shewchuk, 1997), exact over any range.
+    """
+    plain, low = work[0], work[1]
+    lanes = len(running)
+    for step in range(len(terms) // block):
+        first = step * block
+        for j in range(lanes):
+            plain[j], low[j] = running[j], 0.0
+        for i in range(block):
+            row = np.uint64(first + i)
+            for j in range(lanes):
+                plain[j] += terms[row, j]
+            # The expansion so far is rows first..row-1, smallest first, and then `running`.
+            for earlier in range(np.uint64(first), row):
+                for j in range(lanes):
+                    terms[row, j], terms[earlier, j] = _two_sum(terms[row, j], terms[earlier, j])
+            for j in range(lanes):
+                running[j], terms[row, j] = _two_sum(terms[row, j], running[j])
+        for i in range(block):
+            row = np.uint64(first + block - 1 - i)
+            for j in range(lanes):
+                # After the first inexact addition, smaller parts cannot change the sign of what is left out.
+                running[j], lost = _two_sum(running[j], terms[row, j] if low[j] == 0 else 0.0)
+                low[j] += lost
+        for j in range(lanes):
+            # Only the plain sum knows of infinities, and of the sign of a zero.
+            special = (not abs(plain[j]) < np.inf) | ((plain[j] == 0) & (running[j] == 0))
+            running[j] = _single(plain[j] if special else _to_odd(running[j], low[j]), flush_below)
