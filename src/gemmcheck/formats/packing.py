@@ -76,8 +76,9 @@ def _padded(run: Bytes, multiple: int) -> Bytes:
 
 
 def _pack4(codes: Bytes) -> Bytes:
-    pairs: Array = codes.view("<u2") & 0x0F0F
-    return (pairs | pairs >> 4).astype(np.uint8)
+    pairs = codes.view("<u2") & 0x0F0F
+    merged: Array = pairs | pairs >> 4
+    return merged.astype(np.uint8)
 
 
 def _unpack4(stream: Bytes) -> Bytes:

@@ -15,12 +15,13 @@ from gemmcheck.formats.catalog import Array
 
 @dataclass(frozen=True)
 class ScaleLayout:
-    """Pad to whole tiles, view as (row tiles, *rows, block tiles, *blocks), and store those axes in `order`."""
+    """Pad to whole tiles, view as (row tiles, *rows, block tiles, *blocks), and store the axes in `order`."""
 
     name: str
     rows: tuple[int, ...]
     blocks: tuple[int, ...] | int  # a bare number is a tile's length in elements along k, whatever the block
     order: tuple[int, ...]
+    any_transpose: bool = False  # or else it is defined only for operands stored with k contiguous
 
     def padded(self, rows: int, blocks: int, block: int) -> tuple[int, int]:
         """The size in whole tiles of `rows` × `blocks` scales, each for `block` elements along k."""
@@ -45,7 +46,7 @@ class ScaleLayout:
 SCALE_LAYOUTS = {
     layout.name: layout
     for layout in (
-        ScaleLayout("gfx950", rows=(2, 16), blocks=(2, 4), order=(0, 3, 5, 2, 4, 1)),
+        ScaleLayout("gfx950", rows=(2, 16), blocks=(2, 4), order=(0, 3, 5, 2, 4, 1), any_transpose=True),
         ScaleLayout("gfx1250", rows=(), blocks=128, order=(1, 0, 2)),
         ScaleLayout("nvidia", rows=(4, 32), blocks=(4,), order=(0, 3, 2, 1, 4)),
     )

@@ -1,0 +1,1 @@
+"""Headerless tensor dumps, which only a problem can explain."""

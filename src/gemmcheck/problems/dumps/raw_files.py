@@ -1,0 +1,147 @@
+"""One file of bare elements, as hipBLASLt holds them in memory."""
+
+import math
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from numpy.lib.stride_tricks import as_strided
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import Array, Format, format_named
+from gemmcheck.formats.packing import packed_size, unpack
+from gemmcheck.formats.raw import file_bytes, reading
+from gemmcheck.formats.swizzle import SCALE_LAYOUTS, ScaleLayout, scale_layout_named, unswizzle
+from gemmcheck.problems.problem import Problem, Scaling
+from gemmcheck.problems.storage import storage_of
+
+# TensileLite may pad plain block scales as if for this layout.
+_PADDING = SCALE_LAYOUTS["gfx950"]
+
+
+def needed_tensors(problem: Problem) -> list[str]:
+    """The tensors that checking an output of this problem takes."""
+    optional = {
+        "c": problem.beta != 0,
+        "bias": problem.bias,
+        "a_scale": problem.a_scale,
+        "b_scale": problem.b_scale,
+        "alpha_vector": problem.alpha_vector,
+        "c_scale": problem.c_scale and problem.beta != 0,
+        "d_scale": problem.d_scale,
+    }
+    return ["a", "b", "d", *(name for name, used in optional.items() if used)]
+
+
+def matrix_format(problem: Problem, name: str) -> Format:
+    """The format of `a`, `b`, `c` or `d`."""
+    return format_named({"a": problem.a_format, "b": problem.b_format}.get(name, problem.d_format))
+
+
+def read_raw(
+    path: str | os.PathLike[str], name: str, problem: Problem, *, scale_layout: str | None = None
+) -> Array:
+    """The tensor `name` in logical form. `scale_layout` says how block scales were swizzled, if they were."""
+    layout = None if scale_layout is None else scale_layout_named(scale_layout)
+    with reading(path):
+        return raw_tensor(Path(path), name, problem, layout, may_be_padded=False)
+
+
+def raw_tensor(
+    path: Path, name: str, problem: Problem, layout: ScaleLayout | None, *, may_be_padded: bool
+) -> Array:
+    """As `read_raw`. `may_be_padded` admits plain block scales with TensileLite's padding."""
+    if name in ("a", "b", "c", "d"):
+        return _matrix(path, name, problem)
+    if name == "bias" and problem.bias:
+        return _vector(path, name, problem, format_named(problem.bias))
+    if name == "alpha_vector" and problem.alpha_vector:
+        return _vector(path, name, problem, _factor_format(problem))
+    if (name == "c_scale" and problem.c_scale) or (name == "d_scale" and problem.d_scale):
+        return _elements(path, _factor_format(problem), [1], name).reshape(())
+    if name == "a_scale" and problem.a_scale:
+        return _scales(path, "a", problem, problem.a_scale, layout, may_be_padded)
+    if name == "b_scale" and problem.b_scale:
+        scales = _scales(path, "b", problem, problem.b_scale, layout, may_be_padded)
+        return scales.mT if scales.ndim else scales
+    raise InputError(f"the stated problem has no {name}")
+
+
+def _matrix(path: Path, name: str, problem: Problem) -> Array:
+    storage, batch = storage_of(problem, name), problem.batch
+    rows, columns, ld, stride = storage.rows, storage.columns, storage.ld, storage.stride
+    if ld < rows or stride < 0:
+        raise InputError(f"{name} is stored with {rows} rows, which ld {ld} and stride {stride} cannot hold")
+    # TensileLite stops at the last element; other writers keep the padding after it.
+    last = (batch - 1) * stride
+    tight = last + (columns - 1) * ld + rows if batch * rows * columns else 0
+    counts = [count for count in (tight, last + columns * ld, batch * stride) if count >= tight]
+    what = f"{name} ({rows}×{columns} as stored, ld {ld}, batch {batch}, stride {stride})"
+    elements = _elements(path, matrix_format(problem, name), counts, what)
+    bits = elements.view(f"V{elements.itemsize}")  # as_strided cannot carry narrow dtypes
+    steps = [step * elements.itemsize for step in (stride, 1, ld)]
+    stored = as_strided(bits, (batch, rows, columns), steps).view(elements.dtype)
+    return stored.mT if storage.transposed else stored
+
+
+def _vector(path: Path, name: str, problem: Problem, format: Format) -> Array:
+    shape = (1, problem.n) if problem.bias_per_column else (problem.m, 1)
+    size = math.prod(shape)
+    elements = _elements(path, format, [size, problem.batch * size], f"{name} ({size} long)")
+    return elements.reshape(*_batches(elements, size, problem), *shape)
+
+
+def _scales(
+    path: Path,
+    operand: str,
+    problem: Problem,
+    scaling: Scaling,
+    layout: ScaleLayout | None,
+    may_be_padded: bool,
+) -> Array:
+    """[..., rows, blocks], or a single number."""
+    format, name = format_named(scaling.format), f"{operand}_scale"
+    if scaling.rows is None and scaling.block is None:
+        return _elements(path, format, [1], name).reshape(())
+    length = problem.m if operand == "a" else problem.n
+    rows = -(-length // scaling.rows) if scaling.rows else 1
+    blocks = -(-problem.k // scaling.block) if scaling.block else 1
+    k_contiguous = storage_of(problem, operand).transposed == (operand == "a")
+    what = f"{name} ({rows}×{blocks})"
+    if scaling.block and layout:
+        if not (k_contiguous or layout.any_transpose):
+            raise InputError(f"the {layout.name} scale layout needs k contiguous (transA T, transB N)")
+        size = math.prod(layout.padded(rows, blocks, scaling.block))
+        elements = _elements(
+            path, format, [size, problem.batch * size], f"{what} in the {layout.name} layout"
+        )
+        return unswizzle(elements, layout, scaling.block, (*_batches(elements, size, problem), rows, blocks))
+    grids = [(rows, blocks)]
+    if scaling.block and may_be_padded:
+        grids.append(_PADDING.padded(rows, blocks, scaling.block))
+    shapes = [(*batches, *grid) for grid in grids for batches in [(), (problem.batch,)]]
+    elements = _elements(path, format, list(map(math.prod, shapes)), f"{what} with no scale layout stated")
+    *batches, height, width = next(shape for shape in shapes if math.prod(shape) == elements.size)
+    if k_contiguous:
+        return elements.reshape(*batches, height, width)[..., :rows, :blocks]
+    return elements.reshape(*batches, width, height).mT[..., :rows, :blocks]
+
+
+def _batches(elements: Array, size: int, problem: Problem) -> tuple[int, ...]:
+    """The leading axes of a tensor that is either shared by all batches or given for each."""
+    return () if elements.size == size else (problem.batch,)
+
+
+def _factor_format(problem: Problem) -> Format:
+    """Scalar factors have the type that sums are computed in."""
+    return format_named(problem.d_format if problem.d_format in ("f64", "c64", "c128") else "f32")
+
+
+def _elements(path: Path, format: Format, counts: Collection[int], what: str) -> Array:
+    """The file's elements, which must number one of `counts`."""
+    by_size = {packed_size(count, format): count for count in counts}
+    content = file_bytes(path)
+    if content.size not in by_size:
+        sizes = " or ".join(f"{size:,}" for size in by_size)
+        raise InputError(f"holds {content.size:,} bytes, but {what} takes {sizes} in {format.name}")
+    return unpack(content, format, by_size[content.size]) if format.bits < 8 else content.view(format.dtype)
