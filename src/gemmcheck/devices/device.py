@@ -1,0 +1,61 @@
+"""A device, as the rest of the package sees it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gemmcheck.devices.document import key_of
+from gemmcheck.devices.finding import Json
+from gemmcheck.devices.hierarchy import Hierarchy, read_hierarchy
+from gemmcheck.devices.matrix import Scaling, UnitEntry, operands_of, read_unit_entry
+from gemmcheck.matrix_units.model import UnitModel
+
+# The Precision under which each format's peak is listed.
+_PRECISION = {"f64": "FP64", "f32": "FP32", "tf32": "TF32", "f16": "FP16", "bf16": "BF16", "i8": "INT8"}
+_PRECISION |= dict.fromkeys(("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"), "FP8")
+_PRECISION |= {"e2m3": "FP6", "e3m2": "FP6", "e2m1": "FP4"}
+
+
+@dataclass(frozen=True)
+class Device:
+    key: str  # short, unique and safe as a folder name: gfx950
+    name: str
+    aliases: tuple[str, ...]
+    path: Path
+    formats: frozenset[str]  # matrix inputs, and f32 wherever the device computes in it at all
+    block_scaled: frozenset[tuple[str, str, int]]  # element format, scale format, block
+    xf32: str | None  # what a request for tf32 runs as
+    units: tuple[UnitEntry, ...]
+    hierarchy: Hierarchy = field(compare=False, repr=False)
+    document: Json = field(compare=False, repr=False)
+
+    def unit_for(self, a_format: str, b_format: str, scaling: Scaling | None = None) -> UnitModel | None:
+        """The model of the default instruction: the first Measured one that fits, or else the first."""
+        wanted = {(a_format, scaling), (b_format, scaling)}
+        fitting = [entry for entry in self.units if entry.default and wanted <= entry.operands]
+        return min(fitting, key=lambda entry: entry.source != "Measured").model if fitting else None
+
+    def peak_flops(self, format: str, block_scaled: bool = False) -> float | None:
+        """The chip's dense peak per second with fp32 accumulation; None unless the audit can vouch for it."""
+        precisions = (format.upper(), _PRECISION.get(format))
+        for row in self.hierarchy.peaks:
+            if row.precision in precisions and not row.sparse and row.accumulator != "FP16":
+                return row.rate * 1e12
+        return None
+
+
+def read_device(path: Path, document: Json) -> Device:
+    """The device in a valid document."""
+    operands = operands_of(document.get("Formats", ()))
+    formats = frozenset(element for element, scaling in operands if scaling is None)
+    return Device(
+        key=key_of(path) or path.stem,
+        name=document["Name"],
+        aliases=tuple(document.get("Aliases", ())),
+        path=path,
+        formats=formats,
+        block_scaled=frozenset((element, *scaling) for element, scaling in operands if scaling),
+        xf32=document.get("XF32", "tf32" if "tf32" in formats else None),
+        units=tuple(map(read_unit_entry, document.get("MatrixUnits", ()))),
+        hierarchy=read_hierarchy(document),
+        document=document,
+    )

@@ -1,0 +1,46 @@
+"""Something wrong with a device file, and where."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Json = Any
+Location = tuple[str | int, ...]  # keys and indices from the top of a file
+Fault = tuple[Location, str, str]  # a finding before its file is known: where, what, and the fix
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    path: str  # JSON path, such as $.CoreSubsystem.UnitTypes["Compute Unit"].Count
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.file}: {self.path}: {self.message}. Fix: {self.fix}")
+
+
+def finding_in(file: object, fault: Fault) -> Finding:
+    location, message, fix = fault
+    return Finding(str(file), json_path(location), message, fix)
+
+
+def json_path(location: Location) -> str:
+    return "$" + "".join(
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{json.dumps(step)}]"
+        for step in location
+    )
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters escaped."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def walk(value: Json, location: Location = ()) -> Iterator[tuple[Location, Json]]:
+    """Every value in a document, containers before their contents."""
+    yield location, value
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from walk(child, (*location, step))

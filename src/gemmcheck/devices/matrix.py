@@ -1,0 +1,62 @@
+"""A device file's input formats and matrix-unit models."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gemmcheck.devices.finding import Json
+from gemmcheck.devices.prose import sentences_of
+from gemmcheck.matrix_units.model import UnitModel
+
+Scaling = tuple[str, int]  # scale format, block
+Operand = tuple[str, Scaling | None]
+
+_BLOCK_SCALED: dict[str, tuple[tuple[str, ...], Scaling]] = {
+    "mxfp8": (("e4m3", "e5m2"), ("e8m0", 32)),
+    "mxfp6": (("e2m3", "e3m2"), ("e8m0", 32)),
+    "mxfp4": (("e2m1",), ("e8m0", 32)),
+    "nvfp4": (("e2m1",), ("e4m3", 16)),
+}
+# The key in the file for each field of UnitModel.
+MODEL_FIELDS = {
+    "Rule": "rule",
+    "Block": "block",
+    "AlignmentBits": "alignment_bits",
+    "ResultBits": "result_bits",
+    "PromoteEvery": "promote_every",
+}
+
+
+@dataclass(frozen=True)
+class UnitEntry:
+    """The model of one matrix instruction, and where it comes from."""
+
+    instruction: str
+    inputs: tuple[str, ...]  # catalog names, or mxfp8, mxfp6, mxfp4, nvfp4
+    model: UnitModel
+    default: bool  # whether ordinary kernels use this instruction for these inputs
+    source: str  # Published or Measured
+    citations: tuple[str, ...]  # keys of the file's Sources
+
+    @property
+    def operands(self) -> frozenset[Operand]:
+        return operands_of(self.inputs)
+
+
+def operands_of(names: Iterable[str]) -> frozenset[Operand]:
+    """Each element format that the names stand for, with its scaling."""
+    expanded = (_BLOCK_SCALED.get(name, ((name,), None)) for name in names)
+    return frozenset((element, scaling) for elements, scaling in expanded for element in elements)
+
+
+def read_unit_entry(entry: Json) -> UnitEntry:
+    given = {field: entry[key] for key, field in MODEL_FIELDS.items() if key in entry}
+    whole: Json = {field: int(value) if isinstance(value, float) else value for field, value in given.items()}
+    cited = dict.fromkeys(key for sentence in sentences_of(entry) for key in sentence.cites)
+    return UnitEntry(
+        instruction=entry["Instruction"],
+        inputs=tuple(entry["Inputs"]),
+        model=UnitModel(**whole),
+        default=entry.get("Default", True),
+        source=entry["Source"],
+        citations=tuple(cited),
+    )

@@ -1,0 +1,35 @@
+"""The sentences of a device file, and the sources that they cite."""
+
+import re
+from dataclasses import dataclass
+
+from gemmcheck.devices.finding import Json, walk
+
+PROSE_KEYS = frozenset({"Evidence", "Description", "description"})
+_CITATION = re.compile(r"\[([A-Za-z][\w.-]*(?:, ?[A-Za-z][\w.-]*)*)\]")
+_SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z0-9])")
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    cites: tuple[str, ...]  # keys of the file's Sources
+
+    @property
+    def words(self) -> str:
+        """The text without its citations."""
+        return _CITATION.sub("", self.text)
+
+
+def citations_in(text: str) -> tuple[str, ...]:
+    return tuple(key.strip() for group in _CITATION.findall(text) for key in group.split(","))
+
+
+def sentences_of(entry: Json) -> list[Sentence]:
+    """Those in the Evidence and descriptions anywhere inside an entry."""
+    return [
+        Sentence(text, citations_in(text))
+        for location, value in walk(entry)
+        if isinstance(value, str) and PROSE_KEYS.intersection(location[-2:])
+        for text in _SENTENCE_END.split(value)
+    ]
