@@ -51,23 +51,28 @@ def in_format(array: Array, format: Format | None) -> Array:
     untyped = array.dtype.type is np.void
     if format is None:
         if untyped:
-            fitting = [row.name for row in FORMATS.values() if row.dtype.kind == "V" and _fits(array, row)]
-            choice = f"one of {', '.join(fitting)}" if fitting else "none fits"
-            raise InputError(
-                f"holds {array.itemsize}-byte items of no recorded type; state the format ({choice})"
-            )
+            raise format_needed(array)
         return array
     if array.dtype == format.dtype:
         return array
     # Signed 32- and 64-bit integers are far more often numbers than bit patterns.
     is_bits = untyped or array.dtype.kind == "u" or (array.dtype.kind == "i" and array.itemsize <= 2)
     if not (is_bits and _fits(array, format)):
-        held = f"{array.itemsize}-byte items" if untyped else array.dtype
-        raise InputError(f"holds {held}, which cannot be the stated {format.name}")
+        raise InputError(f"holds {_held(array)}, which cannot be the stated {format.name}")
     if format.bits < 8 and not untyped:
         packed = np.atleast_1d(array).view(np.uint8)
         return unpack_along(packed, format, packed_axis(packed.strides))
     return array.view(format.dtype)
+
+
+def format_needed(array: Array) -> InputError:
+    """The error that asks what raw bits stand for."""
+    fitting = ", ".join(row.name for row in FORMATS.values() if _fits(array, row)) or "none fits"
+    return InputError(f"holds {_held(array)} of no recorded format; state the format ({fitting})")
+
+
+def _held(array: Array) -> str:
+    return f"{array.itemsize}-byte items" if array.dtype.type is np.void else f"{array.dtype} items"
 
 
 def _fits(array: Array, format: Format) -> bool:

@@ -4,15 +4,15 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from uuid import uuid4
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array, format_named
 from gemmcheck.formats.numpy_files import read_npy, read_npz
-from gemmcheck.formats.raw import in_format, reading
+from gemmcheck.formats.raw import format_needed, in_format, reading
 from gemmcheck.formats.safetensors_file import read_safetensors, write_safetensors
 from gemmcheck.formats.torch_files import read_aiter, read_pt
+from gemmcheck.provenance.atomic import atomic_path
 
 _READERS = {
     ".safetensors": read_safetensors,
@@ -58,6 +58,8 @@ def read_tensor(path: str | os.PathLike[str], name: str, format: str | None = No
         key = next(iter(tensors)) if len(tensors) == 1 else _key(tensors, name)
         if key is None:
             raise unknown_name("tensor", name, tensors)
+        if format is None and tensors[key].dtype.name in ("uint8", "uint16", "int16"):
+            raise format_needed(tensors[key])
         return _typed(tensors, key, format)
 
 
@@ -65,16 +67,8 @@ def write_tensors(
     path: str | os.PathLike[str], tensors: Mapping[str, object], metadata: Mapping[str, str] | None = None
 ) -> None:
     """Write a safetensors file, which appears whole or not at all. Equal content gives equal bytes."""
-    target = Path(path)
-    partial = target.with_name(f".{uuid4().hex}.partial")
-    with reading(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                write_safetensors(file, {name: as_array(x) for name, x in tensors.items()}, metadata or {})
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+    with reading(path), atomic_path(Path(path)) as partial, partial.open("wb") as file:
+        write_safetensors(file, {name: as_array(x) for name, x in tensors.items()}, metadata or {})
 
 
 def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:

@@ -18,15 +18,8 @@ class Storage:
 
 def storage_of(problem: Problem, name: str) -> Storage:
     """The storage of `a`, `b`, `c` or `d`, packed where the problem leaves it open."""
-    m, n, k = problem.m, problem.n, problem.k
-    rows, columns, operation, ld, stride = {
-        "a": (m, k, problem.layout[0], problem.lda, problem.stride_a),
-        "b": (k, n, problem.layout[1], problem.ldb, problem.stride_b),
-        "c": (m, n, "N", problem.ldc, problem.stride_c),
-        "d": (m, n, "N", problem.ldd, problem.stride_d),
-    }[name]
-    transposed = operation != "N"
-    if transposed:
-        rows, columns = columns, rows
+    rows, columns = problem.stored_shape(name)
+    ld, stride = getattr(problem, f"ld{name}"), getattr(problem, f"stride_{name}")
+    transposed = dict(zip("ab", problem.layout, strict=True)).get(name) == "T"
     ld = rows if ld is None else ld
     return Storage(rows, columns, ld, ld * columns if stride is None else stride, transposed)

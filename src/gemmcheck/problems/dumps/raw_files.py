@@ -70,10 +70,8 @@ def raw_tensor(
 def _matrix(path: Path, name: str, problem: Problem) -> Array:
     storage, batch = storage_of(problem, name), problem.batch
     rows, columns, ld, stride = storage.rows, storage.columns, storage.ld, storage.stride
-    if ld < rows or stride < 0:
-        raise InputError(f"{name} is stored with {rows} rows, which ld {ld} and stride {stride} cannot hold")
     # TensileLite stops at the last element; other writers keep the padding after it.
-    last = (batch - 1) * stride
+    last = max(batch - 1, 0) * stride
     tight = last + (columns - 1) * ld + rows if batch * rows * columns else 0
     counts = [count for count in (tight, last + columns * ld, batch * stride) if count >= tight]
     what = f"{name} ({rows}×{columns} as stored, ld {ld}, batch {batch}, stride {stride})"
