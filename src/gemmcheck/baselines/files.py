@@ -2,13 +2,13 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gemmcheck.errors import InputError
+from gemmcheck.provenance.atomic import atomic_path
 
 
 @contextmanager
@@ -20,21 +20,11 @@ def _naming(path: Path, action: str) -> Iterator[None]:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Puts `content` on disk under `path`, whole or not at all.
-
-    What a kill leaves behind is hidden and has no suffix, so neither pandas nor a `*.parquet` glob reads it.
-    """
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
-    with _naming(path, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    """Puts `content` on disk under `path`, whole or not at all."""
+    with _naming(path, "write"), atomic_path(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_file(path: Path) -> bytes:

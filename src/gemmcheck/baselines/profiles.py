@@ -102,7 +102,7 @@ class ClassificationReport:
 
     @property
     def overall_classification(self) -> Verdict:
-        return worst(verdict.classification for verdict in self.verdicts) if self.verdicts else "unknown"
+        return worst(verdict.classification for verdict in self.verdicts)
 
     def to_dict(self) -> dict[str, Any]:
         return {

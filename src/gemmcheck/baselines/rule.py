@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 REORDERING = 2.0
 # The margin for chance on a large output. It widens as the error gathers in fewer elements.
 LEAST_MARGIN = 1.2
+# A metric that rests on n elements scatters by about 0.5 / sqrt(n) between runs. This covers four times that.
+SCATTER = 2.0
+# With fewer, one element that happens to be misrounded can multiply the metric by any factor.
+FEWEST_ELEMENTS = 9
 # So many good runs in a row make a stretch, which may lower the level.
 STRETCH = 14
 
@@ -24,7 +28,6 @@ class Watched:
     peak: str
     power: int
     allowance: float  # what REORDERING can multiply it by
-    spread: float  # bounds its relative scatter between runs, times the root of the effective count
     uses_limit: bool
 
     @property
@@ -38,10 +41,10 @@ class Watched:
 
 WATCHED = (
     # Follows the accumulator in an f32 output, and the final rounding in a narrower one.
-    Watched("mean_abs_diff", "max_abs_diff", 1, REORDERING, 2.0, uses_limit=False),
+    Watched("mean_abs_diff", "max_abs_diff", 1, REORDERING, uses_limit=False),
     # Sees the accumulator through a narrow output. Twice the error misrounds twice as many elements,
     # each by twice as much, hence the power 1.5.
-    Watched("rms_error_over_limit", "error_over_limit", 2, REORDERING**1.5, 2.0, uses_limit=True),
+    Watched("rms_error_over_limit", "error_over_limit", 2, REORDERING**1.5, uses_limit=True),
 )
 
 
@@ -69,7 +72,7 @@ def bound(watched: Watched, level: float | None, row: Mapping[str, Any]) -> floa
         return None
     # How many elements as bad as the worst would add up to the same total.
     effective_count = elements * (value / peak) ** watched.power
-    if not effective_count > watched.spread**2:
+    if not effective_count >= FEWEST_ELEMENTS:
         return None
-    margin = 1 / (1 - watched.spread / math.sqrt(effective_count))
+    margin = 1 / (1 - SCATTER / math.sqrt(effective_count))
     return level * watched.allowance * max(margin, LEAST_MARGIN)

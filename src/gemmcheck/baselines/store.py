@@ -1,19 +1,21 @@
 """The history of runs: a Parquet dataset that only grows, and needs no lock.
 
-    comparisons/<run>.parquet          each run's rows; pandas and DuckDB read this folder
-    revisions/<run>/<sha256>.parquet   every state that the file has had, named by its hash
-    revisions/<run>/published          the file has existed, so its absence is a loss
-    objects/<sha256>                   provenance records and device files
+    comparisons/<part>.parquet          a run's rows for one kernel and origin
+    revisions/<part>/<sha256>.parquet   every state that the file has had, named by its hash
+    revisions/<part>/published          the file has existed, so its absence is a loss
+    objects/<sha256>                    provenance records and device files
 
 Writes go in the order objects, revision, comparisons, published, and each is one rename. Whichever is the
 last before a crash, the store is sound, and appending again finishes the job.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,7 +42,7 @@ class Store:
         """
         names = list(columns or COMPARISONS.names)
         tables = [COMPARISONS.empty_table().select(names)]
-        for path in self._run_files():
+        for path in self._files():
             file = self._open(path)
             wanted = pa.repeat(True, file.metadata.num_rows)
             for name, value in equal.items():
@@ -51,61 +53,83 @@ class Store:
 
     def first_started(self, table: pa.Table) -> datetime | None:
         """When the run in `table` began according to the store; None if it is new."""
-        path = self._run_file(_run_name(table))
-        if not path.exists():
-            return None
-        started: datetime = _read(self._open(path), ["run_started"])["run_started"][0].as_py()
-        return started
+        stored = self._stored_parts(_run_name(table), "run_started").values()
+        return min((started for column in stored for started in column), default=None)
 
     def append(self, table: pa.Table, attachments: Sequence[Path] = ()) -> None:
-        """Keeps one run's rows and files. If the run is stored already, these rows replace its old ones."""
-        name = _run_name(table)
+        """Keeps one run's rows and files. Its earlier rows for the same kernels and origins are superseded."""
+        run = _run_name(table)
+        table = table.select(COMPARISONS.names).cast(COMPARISONS)
         for attachment in attachments:
             content = read_file(attachment)
-            _keep(self.path / "objects" / sha256(content).hexdigest(), content)
-        sink = pa.BufferOutputStream()
-        pq.write_table(table.select(COMPARISONS.names).cast(COMPARISONS), sink, compression="zstd")
-        content = sink.getvalue().to_pybytes()
-        _keep(self._revision(name, content), content)
-        _keep(self._run_file(name), content)
-        _keep(self._revisions(name) / _PUBLISHED, b"")
+            path = self._object(sha256(content).hexdigest())
+            if not path.exists() or read_file(path) != content:
+                write_file(path, content)
+        parts = {f"{run}-{suffix}": rows for suffix, rows in _by_kernel_and_origin(table).items()}
+        # Rows that only stood for missing or stray files would double the outputs that have since arrived.
+        for part, verdicts in self._stored_parts(run, "verdict").items():
+            if part not in parts and verdicts == ["unknown"]:
+                self._publish(part, COMPARISONS.empty_table())
+        for part, rows in parts.items():
+            self._publish(part, rows)
 
     def attachment(self, digest: str) -> bytes:
         """The content of the attached file that has this SHA-256."""
-        path = self.path / "objects" / digest
-        content = read_file(path)
+        content = read_file(self._object(digest))
         if sha256(content).hexdigest() != digest:
-            raise InputError(f"{path}: damaged: it does not match the hash that names it")
+            raise InputError(f"{self._object(digest)}: damaged: it does not match the hash that names it")
         return content
 
-    def _run_file(self, name: str) -> Path:
-        return self.path / "comparisons" / f"{name}.parquet"
+    def _object(self, digest: str) -> Path:
+        return self.path / "objects" / digest
 
-    def _revisions(self, name: str) -> Path:
-        return self.path / "revisions" / name
+    def _file(self, part: str) -> Path:
+        return self.path / "comparisons" / f"{part}.parquet"
 
-    def _revision(self, name: str, content: bytes) -> Path:
-        return self._revisions(name) / f"{sha256(content).hexdigest()}.parquet"
+    def _revisions(self, part: str) -> Path:
+        return self.path / "revisions" / part
 
-    def _run_files(self) -> list[Path]:
+    def _revision(self, part: str, content: bytes) -> Path:
+        return self._revisions(part) / f"{sha256(content).hexdigest()}.parquet"
+
+    def _publish(self, part: str, rows: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(rows, sink, compression="zstd")
+        content = sink.getvalue().to_pybytes()
+        write_file(self._revision(part, content), content)
+        write_file(self._file(part), content)
+        write_file(self._revisions(part) / _PUBLISHED, b"")
+
+    def _files(self) -> list[Path]:
         for folder in visible_files(self.path / "revisions"):
-            if (folder / _PUBLISHED).exists() and not self._run_file(folder.name).exists():
-                raise self._damage(self._run_file(folder.name), "missing")
+            if (folder / _PUBLISHED).exists() and not self._file(folder.name).exists():
+                raise self._loss(folder.name, "missing")
         return visible_files(self.path / "comparisons")
 
+    def _stored_parts(self, run: str, name: str) -> dict[str, list[Any]]:
+        """One column's distinct values in each of the run's parts."""
+        paths = (path for path in self._files() if path.name.startswith(f"{run}-"))
+        return {path.stem: _read(self._open(path), [name])[name].unique().to_pylist() for path in paths}
+
     def _open(self, path: Path) -> pq.ParquetFile:
+        part = path.stem
+        if path != self._file(part) or not self._revisions(part).is_dir():
+            raise InputError(
+                f"{path}: this store has no record of it in revisions/; move it out of the store"
+            )
         content = read_file(path)
-        if not self._revisions(path.stem).is_dir() or path.suffix != ".parquet":
-            raise InputError(f"{path}: not a file that this store wrote; move it out of the store")
-        if not self._revision(path.stem, content).exists():
-            raise self._damage(path, "damaged: its hash is not one that was stored")
+        if not (revision := self._revision(part, content)).exists():
+            raise self._loss(part, "damaged: no stored revision has its hash")
+        if read_file(revision) != content:
+            raise InputError(f"{revision}: damaged; copy {path} over it")
         file = pq.ParquetFile(pa.BufferReader(content))
         if (version := int(file.metadata.metadata[VERSION_KEY])) > VERSION:
             raise InputError(f"{path}: has format version {version}, which needs a newer gemmcheck")
         return file
 
-    def _damage(self, path: Path, what: str) -> InputError:
-        return InputError(f"{path}: {what}; restore it from the newest file in {self._revisions(path.stem)}")
+    def _loss(self, part: str, what: str) -> InputError:
+        source = self._revisions(part)
+        return InputError(f"{self._file(part)}: {what}; restore it from the newest .parquet file in {source}")
 
 
 def _run_name(table: pa.Table) -> str:
@@ -117,15 +141,18 @@ def _run_name(table: pa.Table) -> str:
     return f"run-{words}-{digest_of([runs[0][name] for name in RUN])[:12]}"
 
 
-def _keep(path: Path, content: bytes) -> None:
-    if not path.exists() or read_file(path) != content:
-        write_file(path, content)
+def _by_kernel_and_origin(table: pa.Table) -> dict[str, pa.Table]:
+    """Kept apart, so that two jobs may check different kernels under the same night's id."""
+    rows = defaultdict(list)
+    for index, key in enumerate(zip(table["kernel"].to_pylist(), table["origin"].to_pylist(), strict=True)):
+        rows[key].append(index)
+    return {digest_of(key)[:12]: table.take(indices) for key, indices in rows.items()}
 
 
 def _read(file: pq.ParquetFile, names: Sequence[str]) -> pa.Table:
     """The named columns. One that is newer than the file is null."""
     table = file.read(names, use_threads=False)
     schema = pa.schema([COMPARISONS.field(name) for name in names], COMPARISONS.metadata)
-    present = set(table.column_names)
-    rows = file.metadata.num_rows
-    return pa.table([table[f.name] if f.name in present else pa.nulls(rows, f.type) for f in schema], schema)
+    present, rows = set(table.column_names), file.metadata.num_rows
+    columns = [table[field.name] if field.name in present else pa.nulls(rows, field.type) for field in schema]
+    return pa.table(columns, schema=schema)

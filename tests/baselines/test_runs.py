@@ -1,0 +1,153 @@
+import subprocess
+import sys
+
+import pytest
+
+from gemmcheck.baselines.acceptances import acceptance_digest
+from gemmcheck.baselines.runs import accept, classify_run
+from gemmcheck.baselines.schema import comparisons_table
+from gemmcheck.baselines.store import Store
+from gemmcheck.errors import InputError
+from tests.baselines.nights import row, run, started
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+def judged(store, night, error=1.0, **changes):
+    return classify_run(run(night, error, **changes), store)[0].to_pylist()[0]
+
+
+def verdicts(store, errors):
+    return [judged(store, night, error)["verdict"] for night, error in enumerate(errors)]
+
+
+def test_without_a_store_the_baselines_are_this_runs_expected_rows():
+    table = comparisons_table([row(0), row(0, problem="bad", verdict="likely_bug")])
+    classified, baselines = classify_run(table, None)
+    assert classified == table
+    assert baselines["problem"].to_pylist() == ["SSS_TN-a1"]
+
+
+def test_a_run_without_rows_stores_nothing(store):
+    assert [table.num_rows for table in classify_run(comparisons_table([]), store)] == [0, 0]
+    assert not store.path.exists()
+
+
+def test_drift_names_the_last_good_run_and_what_changed(store):
+    verdicts(store, [1, 1])
+    drifted = judged(store, 2, 3, library="hipBLASLt\n1.1", device_sha256="f" * 64)
+    assert (drifted["verdict"], drifted["cause_kinds"]) == ("suspicious", "drift")
+    assert drifted["causes"] == (
+        "Within the limit, but mean_abs_diff has drifted to 3e-06, 3.0 times its baseline of 1e-06; "
+        "changed since the last good run, night-1: library from hipBLASLt 1.0 to hipBLASLt 1.1, "
+        "device file from unrecorded to ffffffffffff."
+    )
+    assert drifted["mean_abs_diff_bound"] == pytest.approx(2.4e-6)
+    assert judged(store, 3, 3)["last_good_run"] == "night-1"
+
+
+def test_an_exact_output_that_becomes_inexact_has_drifted(store):
+    judged(store, 0, 0)
+    assert judged(store, 1, 0)["verdict"] == "expected"
+    assert "where its baseline is 0" in judged(store, 2, 1)["causes"]
+
+
+def test_a_run_is_not_classified_against_itself_or_later_runs(store):
+    judged(store, 0, 1)
+    judged(store, 1, 1)
+    assert judged(store, 0, 3, run_started=started(5))["last_good_run"] is None
+    assert judged(store, 0, 3, suite="quick", run_started=started(0.5))["last_good_run"] is None
+    assert store.history(run_id="night-0", suite="nightly")["run_started"].to_pylist() == [started(0)]
+
+
+def test_rerunning_an_old_night_gives_the_same_tables(store):
+    judged(store, 0)
+    before = classify_run(run(1, 3), store)
+    judged(store, 2)
+    assert classify_run(run(1, 3), store) == before
+
+
+@pytest.mark.parametrize("column", ["hw", "problem", "kernel", "origin"])
+def test_baselines_are_never_pooled(store, column):
+    judged(store, 0)
+    assert judged(store, 1, 10, **{column: "other"})["verdict"] == "expected"
+
+
+def test_other_verdicts_are_kept_and_enter_no_baseline(store):
+    judged(store, 0, 100, verdict="likely_bug")
+    assert judged(store, 1, 1)["last_good_run"] is None
+    assert judged(store, 2, 50, verdict="likely_bug")["verdict"] == "likely_bug"
+    assert judged(store, 3, 3)["verdict"] == "suspicious"
+
+
+def test_a_slow_creep_is_caught_and_stays_caught(store):
+    assert verdicts(store, [1.05**night for night in range(22)]) == ["expected"] * 18 + ["suspicious"] * 4
+
+
+def test_a_lasting_improvement_becomes_the_baseline(store):
+    assert verdicts(store, [10] + [1] * 27 + [3])[-2:] == ["expected", "suspicious"]
+
+
+def test_a_tighter_limit_on_the_same_bits_is_no_drift(store):
+    judged(store, 0, output_sha256="same")
+    tighter = {"error_over_limit": 0.8, "rms_error_over_limit": 0.1, "unit_model": "probed"}
+    assert judged(store, 1, output_sha256="same", **tighter)["verdict"] == "expected"
+
+
+def test_accepting_restarts_the_baseline_and_classifies_afresh(store):
+    verdicts(store, [1, 3])
+    before = acceptance_digest(store.path)
+    assert accept(store, "night-1", "no more split-k") == 1
+    assert acceptance_digest(store.path) != before
+    assert store.history()["verdict"].to_pylist() == ["expected", "expected"]
+
+    classified, baselines = classify_run(run(1, 3), store)
+    assert classified["verdict"].to_pylist() == ["expected"]
+    assert baselines.select(["runs", "accepted_reason"]).to_pylist() == [
+        {"runs": ["night-1"], "accepted_reason": "no more split-k"}
+    ]
+    assert [judged(store, 2, 3)["verdict"], judged(store, 3, 9)["verdict"]] == ["expected", "suspicious"]
+
+
+def test_accepting_covers_only_the_outputs_that_were_seen(store):
+    verdicts(store, [1, 3])
+    accept(store, "night-1", "fine")
+    assert judged(store, 1, 9)["verdict"] == "suspicious"
+
+
+def test_accepting_covers_only_the_chosen_drift(store):
+    classify_run(comparisons_table([row(0, problem=name) for name in "abc"]), store)
+    bug = row(1, 3, problem="c", verdict="suspicious", cause_kinds="output_rounding")
+    classify_run(comparisons_table([row(1, 3, problem="a"), row(1, 3, problem="b"), bug]), store)
+    accept(store, "night-1", "fine", problem="a")
+    assert store.history(run_id="night-1")["verdict"].to_pylist() == ["expected", "suspicious", "suspicious"]
+    with pytest.raises(InputError, match="nothing to accept"):
+        accept(store, "night-1", "fine", problem="c")
+
+
+@pytest.mark.parametrize(
+    ("run_id", "reason", "only", "message"),
+    [
+        ("night-1", " ", {}, "give a reason"),
+        ("nigth-1", "fine", {}, "did you mean night-1"),
+        ("night-1", "fine", {"hw": "gfx95"}, "did you mean gfx950"),
+        ("night-0", "fine", {}, "nothing to accept"),
+    ],
+)
+def test_a_refused_acceptance_changes_nothing(store, run_id, reason, only, message):
+    before = acceptance_digest(store.path)
+    verdicts(store, [1, 3])
+    with pytest.raises(InputError, match=message):
+        accept(store, run_id, reason, **only)
+    assert acceptance_digest(store.path) == before
+
+
+def test_profiles_and_the_acceptance_digest_need_no_table_library():
+    code = (
+        "import sys, gemmcheck.baselines.acceptances, gemmcheck.cli.baseline_db;"
+        "print({'pyarrow', 'pandas', 'jsonschema'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
