@@ -46,7 +46,8 @@ def run_chains(
 ) -> Singles:
     """Each lane's running sum after `length` products."""
     running = initial.astype(np.float64)
-    running[np.abs(running) < _flush_below(FORMATS["f32"], model.flushes)] = 0.0
+    if model.flushes:
+        steps.narrow(running, *_grid(FORMATS["f32"], flushed=True))
     width = min(len(running), _LANES)
     granule = lcm(model.block, scales.span if scales else 1)
     depth = round_up(min(length, _TILE_TERMS // width), granule)
@@ -54,19 +55,20 @@ def run_chains(
     work = np.empty((4, width))
     for first in range(0, len(running), width):
         part = slice(first, first + width)
-        group, sums = lanes[part], running[part]
+        element_tiles = _Tiles(elements, lanes[part], space)
+        scale_tiles = _Tiles(scales, lanes[part], scale_space) if scales else None
         for offset in range(0, length, depth):
             count = min(depth, length - offset)
             padded = round_up(count, granule)
-            terms, exponents = _products(elements, group, offset, count, padded, space)
+            terms, exponents = element_tiles.at(offset, count, padded)
             if model.rule == "G":
                 terms, exponents = _group_sums(terms)
-            if scales:
-                factors, shifts = _products(scales, group, offset, count, padded, scale_space)
+            if scale_tiles:
+                factors, shifts = scale_tiles.at(offset, count, padded)
                 _scale(terms, factors)
                 _scale(exponents, shifts)
             used = round_up(count, model.block) * len(terms) // padded
-            _fold(model, terms[:used], exponents[:used], sums, work)
+            _fold(model, terms[:used], exponents[:used], running[part], work)
     return running.astype(np.float32)
 
 
@@ -82,18 +84,30 @@ def _grid(fmt: Format, flushed: bool) -> tuple[float, float, float]:
     return 2.0**fmt.min_exponent, 2.0**-fmt.fraction_bits, _flush_below(fmt, flushed)
 
 
-def _products(
-    factors: Factors, lanes: Lanes, offset: int, count: int, padded: int, space: Floats
-) -> tuple[Floats, Floats]:
-    """Tiles of `count` products and their nominal exponents, zero-padded, held in `space`."""
-    span, width = factors.span, len(lanes.starts)
-    starts = lanes.starts if span == 1 else lanes.starts // span
-    a, b = space[:, : padded // span * width]
-    a_tile, b_tile = a.reshape(-1, width), b.reshape(-1, width)
-    steps.gather(factors.a, lanes.a_rows, starts, offset // span, -(-count // span), a_tile)
-    steps.gather(factors.b, lanes.b_rows, starts, offset // span, -(-count // span), b_tile)
-    steps.multiply(a, b, _grid(factors.a_format, factors.flushed), _grid(factors.b_format, factors.flushed))
-    return a_tile, b_tile
+class _Tiles:
+    """The products of a group of lanes and their nominal exponents, a stretch of k at a time."""
+
+    def __init__(self, factors: Factors, lanes: Lanes, space: Floats) -> None:
+        self._factors, self._space = factors, space
+        columns, starts = factors.a.shape[1], lanes.starts // factors.span
+        self._sides = (
+            (factors.a.reshape(-1), lanes.a_rows * columns + starts, factors.a_format),
+            (factors.b.reshape(-1), lanes.b_rows * columns + starts, factors.b_format),
+        )
+        self._normals = 2.0**factors.a_format.min_exponent, 2.0**factors.b_format.min_exponent
+        self._width = len(starts)
+
+    def at(self, offset: int, count: int, padded: int) -> tuple[Floats, Floats]:
+        """`count` products from `offset` on, zero-padded; valid until the next call."""
+        span, flushed = self._factors.span, self._factors.flushed
+        flats = self._space[:, : padded // span * self._width]
+        tiles = flats.reshape(2, -1, self._width)
+        for side, (values, firsts, fmt) in enumerate(self._sides):
+            steps.gather(values, firsts, offset // span, -(-count // span), tiles[side])
+            if flushed or fmt.name == "tf32":
+                steps.narrow(flats[side], *_grid(fmt, flushed))
+        steps.multiply(flats[0], flats[1], *self._normals)
+        return tiles[0], tiles[1]
 
 
 def _group_sums(products: Floats) -> tuple[Floats, Floats]:

@@ -135,6 +135,8 @@ class _Job:
         self, shape: tuple[int, ...], c: Array | None, rows_of: Callable[[Indices], tuple[Indices, Indices]]
     ) -> Singles:
         """Every output; `rows_of` tells the rows of a and b that belong to flat output indices."""
+        if c is not None and c.shape != shape:
+            raise InputError(f"c must have the result's shape {shape}, not {c.shape}")
         k = self.elements.a.shape[1]
         chains = -(-self.split_length // (self.chain_length or self.split_length))
         at_once = max(_CHAINS_AT_ONCE // chains, 1)

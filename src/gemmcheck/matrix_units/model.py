@@ -1,6 +1,8 @@
 """A matrix unit's arithmetic, as parameters."""
 
 from dataclasses import dataclass
+from math import inf
+from numbers import Integral
 from typing import Literal, get_args
 
 from gemmcheck.errors import InputError, unknown_name
@@ -20,6 +22,10 @@ _BLOCK_SIZES = {
     "D8": (2, 4, 8, 16, 32, 64, 128),
     "P": (1, 2, 4, 8, 16, 32, 64, 128),
 }
+
+
+def _is_count(value: object, most: float) -> bool:
+    return isinstance(value, Integral) and 1 <= int(value) <= most
 
 
 @dataclass(frozen=True)
@@ -43,19 +49,19 @@ class UnitModel:
             raise InputError(f"matrix-unit rule {self.rule}: {complaint}")
 
     def _bad_length(self) -> str | None:
-        if self.block not in range(1, MAX_BLOCK + 1):
+        if not _is_count(self.block, MAX_BLOCK):
             return f"block must be 1 to {MAX_BLOCK}, not {self.block!r}"
         if self.block not in (sizes := _BLOCK_SIZES.get(self.rule, (self.block,))):
             return f"block must be {' or '.join(map(str, sizes))}, not {self.block}"
-        if self.promote_every is not None and (self.promote_every < 1 or self.promote_every % self.block):
-            return f"promote_every must be a positive multiple of {self.block}, not {self.promote_every}"
+        if (every := self.promote_every) is not None and (not _is_count(every, inf) or every % self.block):
+            return f"promote_every must be a positive multiple of {self.block}, not {every!r}"
         return None
 
     def _bad_width(self) -> str | None:
         if self.aligns_to_sum:
-            if self.alignment_bits not in range(1, MAX_ALIGNMENT_BITS + 1):
+            if not _is_count(self.alignment_bits, MAX_ALIGNMENT_BITS):
                 return f"alignment_bits must be 1 to {MAX_ALIGNMENT_BITS}, not {self.alignment_bits!r}"
-            if self.result_bits not in range(1, 24):
+            if not _is_count(self.result_bits, 23):
                 return f"result_bits must be 1 to 23, not {self.result_bits!r}"
             return None
         if self.alignment_bits not in (None, CDNA3_ALIGNMENT_BITS if self._rounds_down else None):

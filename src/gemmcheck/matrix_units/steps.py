@@ -3,6 +3,7 @@
 A tile is float64 [terms, lanes], one lane per chain, so that every inner loop runs over lanes and vectorises.
 Products of two inputs, and a step's aligned sum, are exact in float64. An exponent e is held as 2^e,
 and the exponent of a zero as 0. Infinities and NaNs need no cases of their own: float64 propagates them.
+Indices are unsigned where that spares Numba's test for negative ones.
 
 Everything here shares helpers, so it shares a file: see `gemmcheck.jit.compiled`.
 """
@@ -19,7 +20,6 @@ _EXPONENT_FIELD = 0x7FF << 52
 _F32_NORMAL = 2.0**-126
 _F32_OVERFLOW = 2.0**128
 _BELOW_ANY_PRODUCT = 2.0**-600
-_GATHER_RUN = 32
 
 
 @compiled
@@ -44,43 +44,38 @@ def _single(x: float, flush_below: float) -> float:
 
 
 @compiled
-def gather(values: Floats, rows: Indices, starts: Indices, offset: int, count: int, tile: Floats) -> None:
-    """Lane j takes `count` values of row rows[j] from starts[j] + offset on, and then zeros."""
-    for first in range(0, count, _GATHER_RUN):
-        run = min(_GATHER_RUN, count - first)
-        for lane in range(len(rows)):
-            # Unsigned indices spare Numba's test for negative ones.
-            row, start = np.uint64(rows[lane]), np.uint64(starts[lane] + offset)
-            for i in range(np.uint64(first), np.uint64(first + run)):
-                tile[i, lane] = values[row, start + i]
+def gather(values: Floats, firsts: Indices, offset: int, count: int, tile: Floats) -> None:
+    """Lane j takes `count` of the flat values from firsts[j] + offset on, and then zeros."""
+    last = len(firsts) - 1
+    # Four lanes at once, since stores into one cache line are cheaper; spare ones repeat the last.
+    for lane in range(0, last + 1, 4):
+        j0, j1 = np.uint64(lane), np.uint64(min(lane + 1, last))
+        j2, j3 = np.uint64(min(lane + 2, last)), np.uint64(min(lane + 3, last))
+        at0, at1 = np.uint64(firsts[j0] + offset), np.uint64(firsts[j1] + offset)
+        at2, at3 = np.uint64(firsts[j2] + offset), np.uint64(firsts[j3] + offset)
+        for i in range(np.uint64(0), np.uint64(count)):
+            four = values[at0 + i], values[at1 + i], values[at2 + i], values[at3 + i]
+            tile[i, j0], tile[i, j1], tile[i, j2], tile[i, j3] = four
     for i in range(count, len(tile)):
-        for lane in range(len(rows)):
+        for lane in range(last + 1):
             tile[i, lane] = 0.0
 
 
 @compiled
-def _operand(x: float, grid: tuple[float, float, float]) -> tuple[float, float]:
-    """An input as the unit reads it, and its exponent."""
-    normal, epsilon, flush_below = grid
-    exponent = _binade(x, normal)
-    quantum = exponent * epsilon
-    value = 0.0 if abs(x) < flush_below else np.trunc(x * _inverse(quantum)) * quantum
-    return value, exponent if value != 0 else 0.0
+def narrow(values: Floats, normal: float, epsilon: float, flush_below: float) -> None:
+    """Cut flat values, in place, to a format with this smallest normal value and spacing above 1."""
+    for i in range(len(values)):
+        quantum = _binade(values[i], normal) * epsilon
+        cut = np.trunc(values[i] * _inverse(quantum)) * quantum
+        values[i] = 0.0 if 0 < abs(values[i]) < flush_below else cut
 
 
 @compiled
-def multiply(
-    a: Floats, b: Floats, a_grid: tuple[float, float, float], b_grid: tuple[float, float, float]
-) -> None:
-    """Overwrite flat `a` with the products, and `b` with their nominal exponents.
-
-    A grid is a format's smallest normal value, the spacing of its values above 1, and the flushing threshold.
-    """
+def multiply(a: Floats, b: Floats, a_normal: float, b_normal: float) -> None:
+    """Overwrite flat `a` with the products, and `b` with their nominal exponents."""
     for i in range(len(a)):
-        x, x_exponent = _operand(a[i], a_grid)
-        y, y_exponent = _operand(b[i], b_grid)
-        a[i] = x * y
-        b[i] = x_exponent * y_exponent
+        product, exponent = a[i] * b[i], _binade(a[i], a_normal) * _binade(b[i], b_normal)
+        a[i], b[i] = product, exponent if product != 0 else 0.0
 
 
 @compiled
@@ -130,7 +125,7 @@ def add_in_order(terms: Floats, running: Floats, flush_below: float) -> None:
 
 @compiled
 def _down(x: float, quantum: float) -> float:
-    return np.floor(x * _inverse(quantum)) * quantum
+    return np.float64(np.floor(x * _inverse(quantum))) * quantum
 
 
 @compiled
@@ -212,12 +207,12 @@ def fold_x(terms: Floats, running: Floats, work: Floats, block: int, flush_below
 
     A step's terms become a nonoverlapping expansion of their sum (Shewchuk, 1997), exact over any range.
     """
-    plain, low = work[0], work[1]
+    plain = work[0]
     lanes = len(running)
     for step in range(len(terms) // block):
         first = step * block
         for j in range(lanes):
-            plain[j], low[j] = running[j], 0.0
+            plain[j] = running[j]
         for i in range(block):
             row = np.uint64(first + i)
             for j in range(lanes):
@@ -228,13 +223,14 @@ def fold_x(terms: Floats, running: Floats, work: Floats, block: int, flush_below
                     terms[row, j], terms[earlier, j] = _two_sum(terms[row, j], terms[earlier, j])
             for j in range(lanes):
                 running[j], terms[row, j] = _two_sum(terms[row, j], running[j])
-        for i in range(block):
+        low = np.uint64(first + block - 1)
+        for i in range(1, block):
             row = np.uint64(first + block - 1 - i)
             for j in range(lanes):
                 # After the first inexact addition, smaller parts cannot change the sign of what is left out.
-                running[j], lost = _two_sum(running[j], terms[row, j] if low[j] == 0 else 0.0)
-                low[j] += lost
+                running[j], lost = _two_sum(running[j], terms[row, j] if terms[low, j] == 0 else 0.0)
+                terms[low, j] += lost
         for j in range(lanes):
             # Only the plain sum knows of infinities, and of the sign of a zero.
             special = (not abs(plain[j]) < np.inf) | ((plain[j] == 0) & (running[j] == 0))
-            running[j] = _single(plain[j] if special else _to_odd(running[j], low[j]), flush_below)
+            running[j] = _single(plain[j] if special else _to_odd(running[j], terms[low, j]), flush_below)
