@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from gemmcheck.baselines.aggregate import aggregate
 from gemmcheck.baselines.rule import STRETCH, WATCHED, levels
-from gemmcheck.baselines.schema import comparisons_table
+from gemmcheck.baselines.schema import COMPARISONS, comparisons_table
 from tests.baselines.nights import row
 
 ERRORS = st.floats(0.01, 100)
@@ -63,3 +64,8 @@ def test_no_run_ever_raises_a_level(values, watched):
 def test_an_unknown_column_is_refused():
     with pytest.raises(KeyError, match="max_diff"):
         comparisons_table([{"max_diff": 1.0}])
+
+
+def test_every_stored_column_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "baselines.md").read_text(encoding="utf-8")
+    assert [name for name in COMPARISONS.names if f"`{name}`" not in page] == []

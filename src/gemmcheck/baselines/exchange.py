@@ -25,7 +25,7 @@ def _object(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any
 
 
 _TEXT = {"type": "string"}
-_NAME = {"type": "string", "pattern": r"\S"}
+_NAME = {"type": "string", "minLength": 1, "pattern": r"\S"}
 _NUMBER = {"type": "number", "minimum": -sys.float_info.max, "maximum": sys.float_info.max}
 _RANGE = _object({"metric": _NAME, "expected_min": _NUMBER, "expected_max": _NUMBER}, {"description": _TEXT})
 _PROFILE = _object(

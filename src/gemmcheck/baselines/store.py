@@ -57,7 +57,7 @@ class Store:
         return min((started for column in stored for started in column), default=None)
 
     def append(self, table: pa.Table, attachments: Sequence[Path] = ()) -> None:
-        """Keeps one run's rows and files. Its earlier rows for the same kernels and origins are superseded."""
+        """Keeps one run's rows and files, superseding its earlier rows for the same kernels and origins."""
         run = _run_name(table)
         table = table.select(COMPARISONS.names).cast(COMPARISONS)
         for attachment in attachments:

@@ -9,6 +9,7 @@ import typer
 from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.files import write_json
 from gemmcheck.baselines.profiles import HardwareProfile, classify_difference, ranges_up_to
+from gemmcheck.devices.finding import printable
 from gemmcheck.errors import InputError, unknown_name
 
 app = typer.Typer(help="Precision profiles, and the baselines of stored runs.", no_args_is_help=True)
@@ -206,4 +207,4 @@ def _count(number: int, noun: str) -> str:
 
 def _say(line: str) -> None:
     """Prints one line, in which a user's control characters are shown and not obeyed."""
-    typer.echo("".join(char if char.isprintable() else ascii(char)[1:-1] for char in line))
+    typer.echo(printable(line))
