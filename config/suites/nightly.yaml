@@ -36,7 +36,7 @@ problems:
   # Epilogues, batches and padded storage
   - {type: &fused [BBS_TN, HHS_TN, F8BS_TN], size: &size [257, 129, 1031], alpha: [1, -0.75], beta: [1, 2]}
   - {type: *fused, size: *size, bias: f32, activation: [none, relu, gelu]}
-  - {type: *fused, size: *size, bias: f32, activation: swish, activation_args: [1]}
+  - {type: *fused, size: *size, bias: f32, activation: swish}
   - {type: *fused, size: *size, activation: clamp, activation_args: [-8, 8]}
   - {type: *fused, size: *size, alpha_vector: true, bias: f32, bias_per_column: [false, true]}
   - {type: *fused, size: *size, batch: [2, 5], beta: 1}

@@ -1,19 +1,20 @@
 """Type names as hipBLASLt users write them, such as BBS_TN and MX_F4BS, to and from a problem's fields."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
+from gemmcheck.problems.problem import FLAVOURS, MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
 
 Fields = dict[str, Any]  # keyword arguments of Problem
 
 # F8 and B8 leave the choice between OCP and FNUZ to the device.
 _LETTERS = {name: row.letter for name, row in FORMATS.items()} | {"fp8": "F8", "bf8": "B8"}
 _BY_LETTER = {letter: name for name, letter in _LETTERS.items()}
-FNUZ = {"fp8": "e4m3fnuz", "bf8": "e5m2fnuz"}
-OCP = {"fp8": "e4m3", "bf8": "e5m2"}
+OCP = {name: ocp for name, (ocp, _) in FLAVOURS.items()}
+FNUZ = {name: fnuz for name, (_, fnuz) in FLAVOURS.items()}
 
 # What hipblaslt-bench, PyTorch, NumPy and people call each format, beside our own name.
 _OTHER_SPELLINGS = {
@@ -89,11 +90,27 @@ def parse_format(name: str) -> str:
     return _SPELLINGS[spelling]
 
 
+def parse_operands(name: str) -> tuple[str, str]:
+    """The formats of A and B, from one element type or from a pair of letters such as F8B8."""
+    if re.fullmatch(rf"(?:{_LETTER}){{2}}", name.upper()):
+        a, b = _formats(name.upper())
+        return a, b
+    return parse_format(name), parse_format(name)
+
+
+def fp8_flavour(architecture: str) -> Mapping[str, str]:
+    """What F8 and B8 mean in a file written for an AMD architecture; empty if that doesn't settle it."""
+    name = architecture.strip().lower()
+    if name.startswith("gfx94"):
+        return FNUZ
+    return OCP if name.startswith(("gfx95", "gfx12")) else {}
+
+
 def usual_output(element: str) -> str:
     """The format of D where only the inputs' is named."""
     if element == "i8":
         return "i32"
-    return "bf16" if _bits(element) <= 8 else element
+    return "bf16" if bits_of(element) <= 8 else element
 
 
 def type_fields(
@@ -107,7 +124,7 @@ def type_fields(
         return fields
     if (a, b, *multiplied_as) == ("f32", "f32", "bf16", "bf16"):
         return fields | {"compute": "tf32x1"}
-    if _bits(a) != _bits(b) and set(multiplied_as) == {max(a, b, key=_bits)}:
+    if bits_of(a) != bits_of(b) and set(multiplied_as) == {max(a, b, key=bits_of)}:
         return fields  # widening one operand to the other's format loses nothing
     raise InputError(f"multiplying {a} and {b} as {' and '.join(multiplied_as)} is not supported")
 
@@ -125,7 +142,7 @@ def parse_type(name: str) -> Fields:
 
 
 def type_name(problem: Problem) -> str:
-    """The name of a problem's formats, arithmetic and block scales, without its layout. Safe in file names."""
+    """The name of a problem's formats, arithmetic and block scales, with no layout. Safe in file names."""
     a, b, d = (_LETTERS[name] for name in (problem.a_format, problem.b_format, problem.d_format))
     inputs = a if a == b else a + b
     if a != b and {a, b} == {"F8N", "B8N"}:
@@ -143,7 +160,7 @@ def type_name(problem: Problem) -> str:
     return name + "".join(map(_block_scale_suffix, "AB", scales))
 
 
-def _bits(element: str) -> int:
+def bits_of(element: str) -> int:
     return FORMATS[OCP.get(element, element)].bits
 
 

@@ -1,7 +1,7 @@
 """Gathers the entries of a list: merges duplicates, and keeps what cannot be checked with its reason."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 
 from gemmcheck.errors import InputError
 from gemmcheck.problems.listing import Listing, Unsupported
@@ -9,6 +9,7 @@ from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields, parse_type, type_name
 
 MAX_ENTRIES = 500_000
+_NAMING = ("a_format", "b_format", "d_format", "compute", "a_scale", "b_scale")
 
 
 class ListRefused(InputError):
@@ -21,7 +22,8 @@ class Entries:
     def __init__(self, default_type: str | None) -> None:
         self._default_type = None if default_type is None else parse_type(default_type)
         self._problems: dict[Problem, None] = {}
-        self._unsupported: dict[object, Unsupported] = {}
+        self._unsupported: list[Unsupported] = []
+        self._seen: set[Hashable] = set()
         self._listed = self._expanded = 0
 
     def default_type(self, gap: str) -> Fields:
@@ -40,36 +42,42 @@ class Entries:
         self._listed += 1
         self._problems[problem] = None
 
-    @contextmanager
-    def entry(self, line: int, identity: object) -> Iterator[Fields]:
-        """Yields the fields of one problem, to be filled in. An InputError makes it unsupported instead.
+    def read(self, line: int, identity: Hashable, fill: Callable[[Fields], None]) -> None:
+        """Adds the problem whose fields `fill` sets. An InputError makes the entry unsupported instead.
 
-        Unsupported entries merge only if their `identity` is equal, as their fields may be incomplete.
+        Entries of equal `identity` are read once, which also merges the unsupported ones.
         """
+        self._listed += 1
+        if identity in self._seen:
+            return
+        self._seen.add(identity)
         fields: Fields = {}
         try:
-            yield fields
-            self.add(Problem(**fields))
+            fill(fields)
+            self._problems[Problem(**fields)] = None
         except ListRefused:
             raise
         except InputError as error:
-            sizes = {name: fields.get(name) for name in ("m", "n", "k")}
-            batch = fields.get("batch", None if None in sizes.values() else 1)
-            self._listed += 1
-            entry = Unsupported(_description(fields), str(error), line, **sizes, batch=batch)
-            self._unsupported.setdefault(identity, entry)
+            self._unsupported.append(_unsupported(fields, str(error), line))
+
+    def refuse(self, line: int, reason: str) -> None:
+        """Lists an entry of which nothing could be read."""
+        self._listed += 1
+        self._unsupported.append(_unsupported({}, reason, line))
 
     def listing(self, source_format: str) -> Listing:
         if not self._listed:
             raise InputError(f"reads as {source_format}, but lists no problems")
-        return Listing(source_format, tuple(self._problems), tuple(self._unsupported.values()), self._listed)
+        return Listing(source_format, tuple(self._problems), tuple(self._unsupported), self._listed)
 
 
-def _description(fields: Fields) -> str:
-    words = ["×".join(str(fields.get(name, "?")) for name in "mnk")]
+def _unsupported(fields: Fields, reason: str, line: int) -> Unsupported:
+    m, n, k = (fields.get(name) for name in "mnk")
+    if m is None or n is None or k is None:
+        return Unsupported("entry", reason, line)
+    description = f"{m}×{n}×{k}"
     if "a_format" in fields:
-        kind = {name: fields.get(name) for name in ("a_format", "b_format", "d_format", "compute")}
         with suppress(InputError):
-            name = type_name(Problem(m=1, n=1, k=1, **kind))  # type: ignore[arg-type]
-            words.insert(0, f"{name}_{fields['layout']}" if "layout" in fields else name)
-    return " ".join(words)
+            name = type_name(Problem(m=1, n=1, k=1, **{key: fields[key] for key in _NAMING if key in fields}))
+            description = f"{name}_{fields.get('layout', 'NN')} {description}"
+    return Unsupported(description, reason, line, m, n, k, fields.get("batch", 1))

@@ -5,8 +5,8 @@ from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.problems.importers import values
-from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Scaling
-from gemmcheck.problems.type_names import OCP, parse_format
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
+from gemmcheck.problems.type_names import OCP, bits_of, parse_format
 
 Reader = Callable[[str, Any], Any]
 
@@ -28,7 +28,7 @@ def _layout(what: str, value: object) -> str:
 
 def _numbers(what: str, value: object) -> tuple[float, ...]:
     items = value if isinstance(value, list) else values.text(what, value).split()
-    return tuple(values.number(what, item) for item in items)
+    return tuple(values.bound(what, item) for item in items)
 
 
 def _optional(read: Reader) -> Reader:
@@ -48,7 +48,7 @@ def _scaling(what: str, value: object) -> Scaling:
     return Scaling(OCP.get(scale_format, scale_format), rows, block)
 
 
-STORAGE = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
+FORMAT_KEYS = frozenset(("a_format", "b_format", "d_format"))
 READERS: dict[str, Reader] = {
     **dict.fromkeys(("m", "n", "k", "batch", "seed"), values.whole),
     **dict.fromkeys(("a_format", "b_format", "d_format"), element),
@@ -57,8 +57,15 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(("a_scale", "b_scale"), _optional(_scaling)),
     **dict.fromkeys(("alpha", "beta"), values.number),
     **dict.fromkeys(("alpha_vector", "c_scale", "bias_per_column", "d_scale"), values.switch),
-    **dict.fromkeys(STORAGE, _optional(values.whole)),
+    **dict.fromkeys(STORAGE_FIELDS, _optional(values.whole)),
     "layout": _layout,
     "activation_args": _numbers,
     "recipe": _word,
 }
+
+
+def usual_bias(d_format: str) -> str:
+    """The format of a bias where a file only says that there is one."""
+    if d_format == "i8":
+        return "f32"
+    return "f16" if bits_of(d_format) <= 8 else d_format

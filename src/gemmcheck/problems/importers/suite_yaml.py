@@ -9,13 +9,13 @@ from typing import Any
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.problems.importers import values
 from gemmcheck.problems.importers.entries import Entries
-from gemmcheck.problems.importers.named_fields import READERS
+from gemmcheck.problems.importers.named_fields import FORMAT_KEYS, READERS
 from gemmcheck.problems.importers.yaml_tree import Keys
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields, parse_type
 
 _KEYS = ("type", "size", *READERS)
-_FORMAT_KEYS = {"a_format", "b_format", "d_format"}
+
 _LIST_VALUED = ("size", "activation_args")
 
 
@@ -54,7 +54,7 @@ def _read_entry(entry: Keys, entries: Entries) -> None:
     # The type comes first, so that the other keys refine it.
     keys = sorted(entry, key=lambda key: key != "type")
     axes = [[_fields(key, option) for option in _options(key, entry[key])] for key in keys]
-    if "type" not in entry and not entry.keys() >= _FORMAT_KEYS:
+    if "type" not in entry and not entry.keys() >= FORMAT_KEYS:
         axes.insert(0, [entries.default_type("the entry has no type")])
     elif "layout" in entry and keys[0] == "type" and any("layout" in fields for fields in axes[0]):
         raise InputError("the layout is given twice, in the type's name and as layout")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gemmcheck.errors import InputError, unknown_name
 
@@ -12,6 +12,9 @@ T = TypeVar("T")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TRANSPOSES = {"N": "N", "T": "T", "C": "T"}  # for real numbers, the conjugate transpose is the transpose
 _LONGEST = 200
+_WHOLE = re.compile(r"([-+]?\d+)(?:[.,]00?)?")
+_GROUPED = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([,.'_\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]00?)?")
+_OFF = re.compile(r"false|no|off|none|-?0(?:[.,]0*)?", re.IGNORECASE)
 
 
 def text(what: str, value: object) -> str:
@@ -23,21 +26,33 @@ def text(what: str, value: object) -> str:
 
 
 def whole(what: str, value: object) -> int:
-    """Also takes 128.0, as a spreadsheet saves it, but not 4.096 or 1.000, which may be thousands."""
-    if not (match := re.fullmatch(r"([-+]?[0-9]+)(?:[.,]00?)?", text(what, value))):
-        raise InputError(f"{what} must be a whole number in plain digits, not {value!r}")
-    return int(match[1])
+    """Also takes a spreadsheet's 128.0 and 4,096, but not 1.000, which may be one or a thousand."""
+    spelt = text(what, value)
+    if match := _WHOLE.fullmatch(spelt):
+        return int(match[1])
+    if _GROUPED.fullmatch(spelt):
+        return int(re.sub(r"\D", "", spelt))
+    raise InputError(f"{what} must be a whole number in plain digits, not {value!r}")
 
 
 def number(what: str, value: object) -> float:
-    spelt = text(what, value)
-    try:
-        result = float(spelt)
-    except ValueError:
-        result = math.nan
-    if not math.isfinite(result):
-        raise InputError(f"{what} must be a finite number such as 1.5, not {value!r}")
+    if not math.isfinite(result := bound(what, value)):
+        raise InputError(f"{what} must be finite, not {value!r}")
     return result
+
+
+def bound(what: str, value: object) -> float:
+    """A number or infinity. Takes a decimal comma, but not in 1,500, which may be thousands."""
+    spelt = re.sub(r",(?=\d\d?$|\d{4,}$)", ".", text(what, value))
+    try:
+        return float(spelt.lower().replace(".inf", "inf"))
+    except ValueError:
+        raise InputError(f"{what} must be a number such as 1.5, not {value!r}") from None
+
+
+def is_off(value: object) -> bool:
+    """Whether a setting of any kind is absent, empty, false or zero."""
+    return not value or (isinstance(value, str) and _OFF.fullmatch(value) is not None)
 
 
 def choice(what: str, value: object, meanings: Mapping[str, T]) -> T:
@@ -59,3 +74,17 @@ def layout(trans_a: object, trans_b: object, element: str) -> str:
     if "C" in letters and element in ("c64", "c128"):
         raise InputError("conjugate transposes are not supported")
     return "".join(choice("transpose", letter, _TRANSPOSES) for letter in letters)
+
+
+def items(what: str, value: object) -> list[Any]:
+    """A list, which may be absent."""
+    if value is not None and not isinstance(value, list):
+        raise InputError(f"{what} must be a list")
+    return value or []
+
+
+def keys(what: str, value: object) -> dict[str, Any]:
+    """A mapping, which may be absent."""
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{what} must be a mapping of keys to values")
+    return value or {}

@@ -1,0 +1,124 @@
+"""`gemmcheck problems`: what a problem list holds."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from gemmcheck.problems.listing import Listing
+    from gemmcheck.problems.problem import Problem
+
+Row = dict[str, Any]
+
+# The type, layout, size and recipe have their own columns.
+_IN_COLUMNS = ("m", "n", "k", "a_format", "b_format", "d_format", "layout", "compute", "recipe")
+
+
+def problems(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A problem list, or quick, maf or nightly.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    hw: Annotated[str | None, typer.Option(help="The device, which settles fp8 and xf32.")] = None,
+    default_type: Annotated[
+        str | None,
+        typer.Option("--type", metavar="TYPE", help="The type where FILE gives none, such as BBS_TN."),
+    ] = None,
+) -> None:
+    """List the distinct problems of a suite, log, Tensile YAML or CSV, and those that cannot be checked."""
+    from gemmcheck.problems.suites import load_suite
+
+    listing = load_suite(file, default_type=default_type)
+    reasons = _on_device(listing, hw) if hw is not None else dict.fromkeys(listing.problems)
+    if as_json:
+        rows = [_row(problem, reason) for problem, reason in reasons.items()]
+        rows += [{"status": "unsupported", **asdict(entry)} for entry in listing.unsupported]
+        typer.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
+    else:
+        typer.echo("\n".join([*_table(reasons), *_unsupported(listing), _summary(listing, reasons)]))
+    if any(_is_open(problem) and not reason for problem, reason in reasons.items()):
+        typer.echo("The file leaves fp8, bf8 or xf32 open; --hw settles it.", err=as_json)
+
+
+def _on_device(listing: "Listing", hw: str) -> dict["Problem", str | None]:
+    """Each problem as the device would run it, or else with the reason for skipping it."""
+    from gemmcheck.devices.library import find_device
+    from gemmcheck.problems.targeting import Skipped, on_device
+
+    device = find_device(hw)
+    settled = (on_device(problem, device) for problem in listing.problems)
+    return dict(
+        (each.problem, each.reason) if isinstance(each, Skipped) else (each, None) for each in settled
+    )
+
+
+def _is_open(problem: "Problem") -> bool:
+    formats = {problem.a_format, problem.b_format, problem.d_format, problem.bias}
+    return problem.compute == "xf32" or bool(formats & {"fp8", "bf8"})
+
+
+def _row(problem: "Problem", skipped: str | None) -> Row:
+    from gemmcheck.problems.identity import problem_id
+    from gemmcheck.problems.type_names import type_name
+
+    row = {
+        "status": "skipped" if skipped else "supported",
+        "id": None if _is_open(problem) else problem_id(problem),
+        "type": type_name(problem),
+        **asdict(problem),
+        # JSON has no infinity, which is a clamp's usual upper bound.
+        "activation_args": [
+            bound if math.isfinite(bound) else str(bound) for bound in problem.activation_args
+        ],
+    }
+    return row | ({"reason": skipped} if skipped else {})
+
+
+def _table(reasons: dict["Problem", str | None]) -> list[str]:
+    from gemmcheck.problems.type_names import type_name
+
+    rows = [("type", "formats", "m×n×k", "recipe", "")] if reasons else []
+    for problem, skipped in reasons.items():
+        inputs = "×".join(dict.fromkeys((problem.a_format, problem.b_format)))
+        rows.append(
+            (
+                f"{type_name(problem)}_{problem.layout}",
+                f"{inputs}→{problem.d_format}",
+                f"{problem.m}×{problem.n}×{problem.k}",
+                problem.recipe,
+                " ".join(_details(problem) + ([f"(skipped: {skipped})"] if skipped else [])),
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _details(problem: "Problem") -> list[str]:
+    from gemmcheck.problems.identity import stated_fields
+
+    details = []
+    for name, value in stated_fields(problem).items():
+        if isinstance(value, dict):  # block scales are part of the type's name
+            kind = {None: "scalar", 1: "vector"}.get(value.get("rows"), f"per {value.get('rows')} rows")
+            details += [] if "block" in value else [f"{name}={kind}"]
+        elif name not in _IN_COLUMNS:
+            details.append(name if value is True else f"{name}={value}")
+    return details
+
+
+def _unsupported(listing: "Listing") -> list[str]:
+    return [
+        f"line {entry.line}: cannot check {entry.description}: {entry.reason}"
+        for entry in listing.unsupported
+    ]
+
+
+def _summary(listing: "Listing", reasons: dict["Problem", str | None]) -> str:
+    counts = Counter("skipped" if reason else "to check" for reason in reasons.values())
+    counts["unsupported"] = len(listing.unsupported)
+    parts = ", ".join(
+        f"{counts[name]} {name}" for name in ("to check", "skipped", "unsupported") if counts[name]
+    )
+    return f"{listing.source_format}: {listing.listed} listed, {counts.total()} distinct ({parts})"
