@@ -37,6 +37,27 @@ def test_tf32_operands_lose_their_low_bits():
     assert one(HOPPER, "tf32", [2.0**-136 + 2.0**-137], [2.0**100]) == 2.0**-36
 
 
+@pytest.mark.parametrize("tails", [[2.0**-53] * 16, [2.0**-49, -(2.0**-59)]])
+def test_a_zero_c_aligns_products_to_two_to_the_minus_158(tails):
+    assert one(HOPPER, "bf16", [2.0**-100] * len(tails), tails) == 2.0**-149
+
+
+@pytest.mark.parametrize(
+    ("rule", "c", "products", "expected"),
+    [
+        ("D", 1, [2.0**-24, 2.0**-31], 1 + 2.0**-23),  # bit 31 breaks a tie
+        ("D", 1, [2.0**-24, 2.0**-32], 1),  # bit 32 does not
+        ("D", 1, [-3 * 2.0**-25, 2.0**-32], 1 - 2.0**-24),  # unless the sum falls to the binade below
+        ("D", -1, [-(2.0**-24), -(2.0**-40)], -1 - 2.0**-23),  # any negative bit does
+        ("D", -(2.0**-26), [1], 1 - 2.0**-24),
+        ("D8", -(2.0**-25), [1], 1 - 2.0**-24),
+        ("D8", -(2.0**-26), [1], 1),  # c is dropped
+    ],
+)
+def test_cdna3_rounds_down_before_it_rounds_to_nearest(rule, c, products, expected):
+    assert one(UnitModel(rule, 8), "bf16", products, np.ones(len(products)), c) == expected
+
+
 def test_products_overflow_on_cdna3_but_not_on_nvidia():
     a, b = [2.0**100, -(2.0**100)], [2.0**100, 2.0**100]
     assert one(HOPPER, "bf16", a, b) == 0
