@@ -1,12 +1,14 @@
 """A device, as the rest of the package sees it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from gemmcheck.devices.document import key_of
 from gemmcheck.devices.finding import Json
 from gemmcheck.devices.hierarchy import Hierarchy, read_hierarchy
 from gemmcheck.devices.matrix import Scaling, UnitEntry, operands_of, read_unit_entry
+from gemmcheck.devices.tracing import dense_peaks
 from gemmcheck.matrix_units.model import UnitModel
 
 # The Precision under which each format's peak is listed.
@@ -36,11 +38,19 @@ class Device:
 
     def peak_flops(self, format: str, block_scaled: bool = False) -> float | None:
         """The chip's dense peak per second with fp32 accumulation; None unless the audit can vouch for it."""
-        precisions = (format.upper(), _PRECISION.get(format))
-        for row in self.hierarchy.peaks:
-            if row.precision in precisions and not row.sparse and row.accumulator != "FP16":
-                return row.rate * 1e12
-        return None
+        family = _PRECISION.get(format)
+        if block_scaled and any(element == format for element, _, _ in self.block_scaled):
+            precisions = [f"MX{family}", f"NV{family}"]
+        elif not block_scaled and format in self.formats:
+            precisions = [format.upper(), f"{family}"]
+        else:
+            return None
+        listed = (self._peaks[precision] for precision in precisions if precision in self._peaks)
+        return next(listed, None)
+
+    @cached_property
+    def _peaks(self) -> dict[str, float | None]:
+        return dense_peaks(self.document, self.hierarchy)
 
 
 def read_device(path: Path, document: Json) -> Device:

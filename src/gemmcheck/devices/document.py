@@ -5,11 +5,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from gemmcheck.devices.finding import Fault, Json, walk
+from gemmcheck.devices.finding import Fault, FaultError, Json, walk
 
 MAX_BYTES = 1 << 18
-MAX_DEPTH = 16
-_STEM = re.compile(r"(?:[a-z0-9]+-[a-z]+-)?([a-z0-9][a-z0-9_.+]*(?:-[a-z0-9_.+]+)*)")
+_STEM = re.compile(r"(?:[a-z0-9]+-[a-z]pu-)?([a-z0-9][a-z0-9_.+]*(?:-[a-z0-9_.+]+)*)")
 
 
 class _Object(dict[str, Json]):
@@ -21,31 +20,20 @@ class _Object(dict[str, Json]):
         self.repeated = [key for key, count in keys.items() if count > 1]
 
 
-class UnreadableError(Exception):
-    """The file is no JSON document."""
-
-    def __init__(self, message: str, fix: str) -> None:
-        self.fault: Fault = ((), message, fix)
-
-
 def read_document(path: Path) -> Json:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise UnreadableError(f"larger than {MAX_BYTES >> 10} KiB", "describe one device per file")
+            raise FaultError(f"larger than {MAX_BYTES >> 10} KiB", "describe one device per file")
         return json.loads(data, object_pairs_hook=_Object)
     except OSError as error:
-        raise UnreadableError(f"cannot be read: {error.strerror}", "name a readable .json file") from error
+        raise FaultError(f"cannot be read: {error.strerror}", "name a readable .json file") from error
     except UnicodeDecodeError as error:
-        raise UnreadableError("not UTF-8 text", "save it as UTF-8") from error
+        raise FaultError("not UTF-8 text", "save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
         fix = "correct the syntax; JSON has no comments, single quotes or trailing commas"
-        raise UnreadableError(f"not JSON: {error}", fix) from error
-
-
-def too_deep(document: Json) -> bool:
-    return any(len(location) > MAX_DEPTH for location, _ in walk(document))
+        raise FaultError(f"not JSON: {error}", fix) from error
 
 
 def repeated_keys(document: Json) -> list[Fault]:
@@ -61,6 +49,11 @@ def key_of(path: Path) -> str | None:
     """The architecture in a stem <vendor>-<type>-<architecture>, or a plain stem itself; None if unusable."""
     match = _STEM.fullmatch(path.stem.lower())
     return match[1] if match else None
+
+
+def identity(path: Path) -> str:
+    """What two files for the same device have in common."""
+    return fold(key_of(path) or path.stem)
 
 
 def fold(name: str) -> str:

@@ -10,6 +10,16 @@ Location = tuple[str | int, ...]  # keys and indices from the top of a file
 Fault = tuple[Location, str, str]  # a finding before its file is known: where, what, and the fix
 
 
+class FaultError(Exception):
+    """A fault that stops one step. Whoever catches it knows the location."""
+
+    def __init__(self, message: str, fix: str) -> None:
+        self.message, self.fix = message, fix
+
+    def at(self, location: Location) -> Fault:
+        return location, self.message, self.fix
+
+
 @dataclass(frozen=True)
 class Finding:
     file: str
@@ -31,6 +41,12 @@ def json_path(location: Location) -> str:
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{json.dumps(step)}]"
         for step in location
     )
+
+
+def shown(value: Json) -> str:
+    """A value as a message quotes it."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def printable(text: str) -> str:

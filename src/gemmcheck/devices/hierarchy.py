@@ -76,10 +76,6 @@ class Hierarchy:
     units: Mapping[str, Unit]  # parents before their subunits
     memories: Mapping[str, Memory]
 
-    @property
-    def peaks(self) -> tuple[Throughput, ...]:
-        return self.units[self.chip].performance.throughput if self.chip else ()
-
     def instances(self, memory: str) -> int | None:
         """How many of a memory the chip has; None unless exactly one unit lists it."""
         totals = [unit.total for unit in self.units.values() if memory in unit.memories]

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 
 from gemmcheck import bundle
 from gemmcheck.devices.device import Device, read_device
-from gemmcheck.devices.document import UnreadableError, fold, key_of, member, read_document, strings
+from gemmcheck.devices.document import fold, identity, key_of, member, read_document, strings
+from gemmcheck.devices.finding import FaultError
 from gemmcheck.devices.validate import validate
 from gemmcheck.errors import InputError, unknown_name
 
 SHIPPED = bundle.ROOT / "device_lib"
+SHIPPED_HASHES = Path(__file__).with_name("shipped.sha256")
 FOLDERS_VARIABLE = "GEMMCHECK_DEVICE_LIB"
 
 
@@ -24,7 +27,7 @@ def find_device(hw: str, folders: Sequence[Path] = ()) -> Device:
 def find_device_file(hw: str, folders: Sequence[Path] = ()) -> Path:
     """The file that find_device would load, whether or not it is valid."""
     if hw.lower().endswith(".json"):
-        return Path(hw).expanduser()
+        return Path(hw)
     files = device_files(folders)
     ranks = []
     for names in _names_by_rank(files):
@@ -45,8 +48,8 @@ def device_files(folders: Sequence[Path] = ()) -> list[Path]:
     from_environment = [Path(part) for part in os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep) if part]
     files: list[Path] = []
     for folder in (*folders, *from_environment, SHIPPED):
-        taken = {_identity(path) for path in files}
-        files += [path for path in files_in(Path(folder).expanduser()) if _identity(path) not in taken]
+        taken = {identity(path) for path in files}
+        files += [path for path in files_in(Path(folder)) if identity(path) not in taken]
     return files
 
 
@@ -59,18 +62,17 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def load_device(path: Path) -> Device:
-    """A user's file is validated first; a shipped one, which the tests validate, only if it fails to load."""
-    if path.parent == SHIPPED:
-        with suppress(UnreadableError, LookupError, TypeError, ValueError, AttributeError):
-            return read_device(path, read_document(path))
-    if findings := validate([path]):
+    """Validates the file first, unless it is byte for byte one that the tests have validated."""
+    if not _is_as_shipped(path) and (findings := validate([path])):
         more = f" (`gemmcheck devices validate` lists all {len(findings)} findings)" * (len(findings) > 1)
         raise InputError(f"{findings[0]}{more}")
     return read_device(path, read_document(path))
 
 
-def _identity(path: Path) -> str:
-    return fold(key_of(path) or path.stem)
+def _is_as_shipped(path: Path) -> bool:
+    if path.parent != SHIPPED or not path.is_file():
+        return False
+    return f"{sha256(path.read_bytes()).hexdigest()}  {path.name}" in SHIPPED_HASHES.read_text().splitlines()
 
 
 def _names_by_rank(files: list[Path]) -> Iterator[dict[Path, list[str]]]:
@@ -78,7 +80,7 @@ def _names_by_rank(files: list[Path]) -> Iterator[dict[Path, list[str]]]:
     yield {path: [key_of(path) or path.stem, path.stem] for path in files}
     documents = {}
     for path in files:
-        with suppress(UnreadableError):
+        with suppress(FaultError):
             documents[path] = read_document(path)
     yield {path: strings(document, "Aliases") for path, document in documents.items()}
     yield {

@@ -23,6 +23,8 @@ MODEL_FIELDS = {
     "AlignmentBits": "alignment_bits",
     "ResultBits": "result_bits",
     "PromoteEvery": "promote_every",
+    "Rounding": "rounding",
+    "FlushSubnormals": "flush_subnormals",
 }
 
 
@@ -48,14 +50,18 @@ def operands_of(names: Iterable[str]) -> frozenset[Operand]:
     return frozenset((element, scaling) for elements, scaling in expanded for element in elements)
 
 
-def read_unit_entry(entry: Json) -> UnitEntry:
+def read_model(entry: Json) -> UnitModel:
     given = {field: entry[key] for key, field in MODEL_FIELDS.items() if key in entry}
     whole: Json = {field: int(value) if isinstance(value, float) else value for field, value in given.items()}
+    return UnitModel(**whole)
+
+
+def read_unit_entry(entry: Json) -> UnitEntry:
     cited = dict.fromkeys(key for sentence in sentences_of(entry) for key in sentence.cites)
     return UnitEntry(
         instruction=entry["Instruction"],
         inputs=tuple(entry["Inputs"]),
-        model=UnitModel(**whole),
+        model=read_model(entry),
         default=entry.get("Default", True),
         source=entry["Source"],
         citations=tuple(cited),

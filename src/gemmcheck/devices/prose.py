@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from gemmcheck.devices.finding import Json, walk
+from gemmcheck.devices.finding import Json
 
-PROSE_KEYS = frozenset({"Evidence", "Description", "description"})
 _CITATION = re.compile(r"\[([A-Za-z][\w.-]*(?:, ?[A-Za-z][\w.-]*)*)\]")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z0-9])")
 
@@ -26,10 +25,8 @@ def citations_in(text: str) -> tuple[str, ...]:
 
 
 def sentences_of(entry: Json) -> list[Sentence]:
-    """Those in the Evidence and descriptions anywhere inside an entry."""
+    """Those in an entry's own Evidence and description."""
+    texts = [*entry.get("Evidence", ()), entry.get("Description") or entry.get("description", "")]
     return [
-        Sentence(text, citations_in(text))
-        for location, value in walk(entry)
-        if isinstance(value, str) and PROSE_KEYS.intersection(location[-2:])
-        for text in _SENTENCE_END.split(value)
+        Sentence(part, citations_in(part)) for text in texts for part in _SENTENCE_END.split(text) if part
     ]

@@ -1,18 +1,106 @@
 """Whether device files are well formed. Every finding comes in one run."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gemmcheck.devices.document import UnreadableError, read_document, repeated_keys
-from gemmcheck.devices.finding import Finding, finding_in
+from gemmcheck.devices.content import model_faults, placeholder_faults, reference_faults
+from gemmcheck.devices.document import (
+    fold,
+    identity,
+    key_of,
+    member,
+    read_document,
+    repeated_keys,
+    strings,
+)
+from gemmcheck.devices.finding import Fault, FaultError, Finding, Json, Location, finding_in, shown, walk
+from gemmcheck.devices.legacy import legacy_faults
+from gemmcheck.devices.schema import schema_faults
+
+MAX_DEPTH = 16
+_Claim = tuple[str, str]  # a kind of thing that only one file may have, and its value
 
 
 def validate(paths: Sequence[Path]) -> list[Finding]:
-    findings = []
-    for path in paths:
+    """What is wrong with each file, then what they have in common that they must not."""
+    return read_valid(paths)[1]
+
+
+def read_valid(paths: Sequence[Path]) -> tuple[dict[Path, Json], list[Finding]]:
+    """The documents that are sound in themselves, and every finding."""
+    documents, valid, findings = {}, {}, []
+    for path in distinct(paths):
+        faults = list(_stem_faults(path))
         try:
-            faults = repeated_keys(read_document(path))
-        except UnreadableError as error:
-            faults = [error.fault]
+            documents[path] = read_document(path)
+            faults += _file_faults(documents[path])
+        except FaultError as error:
+            faults = [error.at(())]
+        if not faults:
+            valid[path] = documents[path]
         findings += [finding_in(path, fault) for fault in faults]
-    return findings
+    return valid, [*findings, *_duplicates(documents)]
+
+
+def distinct(paths: Sequence[Path]) -> list[Path]:
+    return list({Path(path).absolute(): Path(path) for path in paths}.values())
+
+
+def _stem_faults(path: Path) -> Iterator[Fault]:
+    if key_of(path) is None or path.suffix.lower() != ".json":
+        fix = "name the file <vendor>-<type>-<architecture>.json, such as amd-gpu-gfx950.json"
+        yield (), f"the file name {shown(path.name)} gives no architecture to find the device by", fix
+
+
+def _file_faults(document: Json) -> list[Fault]:
+    if any(len(location) > MAX_DEPTH for location, _ in walk(document)):
+        return [((), f"nested more than {MAX_DEPTH} levels deep", "follow docs/devices.md")]
+    if not isinstance(document, list):
+        return _device_faults(document)
+    fix = "give each device a file of its own, holding one object"
+    return [((), f"holds a list of {len(document)} devices", fix)] + [
+        ((index, *location), message, fix)
+        for index, device in enumerate(document)
+        if isinstance(device, dict)
+        for location, message, fix in _device_faults(device)
+    ]
+
+
+def _device_faults(document: Json) -> list[Fault]:
+    if not isinstance(document, dict):
+        return [((), f"{shown(document)} is no device", 'write an object, such as {"Name": "gfx1250"}')]
+    legacy, placeholders = list(legacy_faults(document)), list(placeholder_faults(document))
+    explained = {location for location, _, _ in legacy + placeholders}
+    schema = [fault for fault in schema_faults(document) if fault[0] not in explained]
+    faults = [*repeated_keys(document), *legacy, *schema, *reference_faults(document), *placeholders]
+    faults += model_faults(document, [location for location, _, _ in faults])
+    return list(dict.fromkeys(faults))
+
+
+def _duplicates(documents: dict[Path, Json]) -> Iterator[Finding]:
+    """Files that describe one device twice, or lay claim to the same name."""
+    owners: dict[_Claim, Path] = {}
+    # Stems go first, so that it is the alias that is blamed for a clash with one.
+    claims: list[tuple[Path, _Claim, Location, str]]
+    claims = [(path, ("lookup", identity(path)), (), "device") for path in documents]
+    claims += [(path, *claim) for path, document in documents.items() for claim in _claims(path, document)]
+    blamed = set()
+    for path, claim, location, what in claims:
+        if claim not in owners:
+            owners[claim] = path
+        elif (path, what) not in blamed:
+            blamed.add((path, what))
+            message = f"duplicate {what}, already in {owners[claim]}"
+            yield finding_in(path, (location, message, "keep one; list a device's other names in Aliases"))
+
+
+def _claims(path: Path, document: Json) -> Iterator[tuple[_Claim, Location, str]]:
+    for alias in strings(document, "Aliases"):
+        if fold(alias) != identity(path):
+            yield ("lookup", fold(alias)), ("Aliases",), f"alias {shown(alias)}"
+    if name := member(document, str, "Name"):
+        yield ("name", fold(name)), ("Name",), "device"
+    if member(document, dict, "CoreSubsystem"):
+        hardware = [document.get(key) for key in ("Architecture", "CoreSubsystem", "MemorySubsystem")]
+        yield ("hardware", json.dumps(hardware, sort_keys=True)), (), "device"

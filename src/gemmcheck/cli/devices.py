@@ -1,0 +1,117 @@
+"""`gemmcheck devices`: list, show, validate and audit device files."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmcheck.devices.finding import Finding, printable
+from gemmcheck.errors import InputError
+
+app = typer.Typer(help="List, show, validate and audit device files.", no_args_is_help=True)
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[PATH]...", help="Device files, folders or names. Default: the whole library."),
+]
+
+
+@app.command("list")
+def list_devices(targets: Targets = None) -> None:
+    """One line per device: its key, name, aliases and formats."""
+    from gemmcheck.devices.device import read_device
+    from gemmcheck.devices.validate import read_valid
+
+    documents, findings = read_valid(_files(targets))
+    devices = [read_device(path, document) for path, document in documents.items()]
+    rows = [(d.key, d.name, ", ".join(d.aliases), " ".join(d.document.get("Formats", ()))) for d in devices]
+    _print(_table([("hw", "Name", "Aliases", "Formats"), *rows]))
+    _print(map(str, findings))
+    _exit_on(findings)
+
+
+@app.command()
+def show(hw: Annotated[str, typer.Argument(help="A device's name, or its .json file.")]) -> None:
+    """A device's formats, matrix units, hierarchy and chip totals."""
+    from gemmcheck.devices.describe import describe
+    from gemmcheck.devices.library import find_device
+
+    _print(describe(find_device(hw)))
+
+
+@app.command()
+def validate(targets: Targets = None) -> None:
+    """Check the form of device files. Exits 1 if anything is wrong."""
+    from gemmcheck.devices import validate as validation
+
+    files = _files(targets)
+    findings = validation.validate(files)
+    _print([*map(str, findings), f"{_count(files, 'file')}, {_count(findings, 'finding')}"])
+    _exit_on(findings)
+
+
+@app.command()
+def audit(
+    targets: Targets = None,
+    output: Annotated[Path | None, typer.Option(help="Write a Parquet table with a row per figure.")] = None,
+) -> None:
+    """Trace every figure to a cited sentence, or recompute it. Exits 1 if anything is wrong."""
+    from gemmcheck.devices import audit as auditing
+    from gemmcheck.devices.audit_table import write_audit_table
+
+    files = _files(targets)
+    if output and output.suffix.lower() == ".json":
+        raise InputError(f"{output}: --output writes Parquet; give it a .parquet name")
+    result = auditing.audit(files)
+    _print(map(str, result.findings))
+    if summary := result.summary():
+        rows = [(source, strength, str(n)) for source in summary for strength, n in summary[source].items()]
+        _print(_table([("Source", "Evidence", "Figures"), *rows]))
+    _print(
+        [f"{_count(files, 'file')}, {_count(result.figures, 'figure')}, {_count(result.findings, 'finding')}"]
+    )
+    if output:
+        write_audit_table(result, output)
+    _exit_on(result.findings)
+
+
+def _files(targets: Sequence[str] | None) -> list[Path]:
+    from gemmcheck.devices.library import device_files
+    from gemmcheck.devices.validate import distinct
+
+    return distinct([path for target in targets for path in _named(target)]) if targets else device_files()
+
+
+def _named(target: str) -> list[Path]:
+    from gemmcheck.devices.library import files_in, find_device_file
+
+    path = Path(target)
+    if path.is_dir():
+        if not (files := files_in(path)):
+            raise InputError(f"{path}: no .json files in this folder")
+        return files
+    if path.is_file():
+        return [path]
+    if path.suffix or path.name != target:
+        raise InputError(f"{target}: no such file or folder")
+    return [find_device_file(target)]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _count(things: Sequence[object], noun: str) -> str:
+    return f"{len(things)} {noun}{'s' * (len(things) != 1)}"
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))
+
+
+def _exit_on(findings: Sequence[Finding]) -> None:
+    if findings:
+        raise typer.Exit(1)

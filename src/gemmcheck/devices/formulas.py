@@ -1,0 +1,56 @@
+"""Recomputing Derived figures. A formula is matched against a pattern, and never run."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+from gemmcheck.devices.figures import Figure
+from gemmcheck.devices.finding import FaultError, shown
+from gemmcheck.devices.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
+from gemmcheck.devices.schema import choice_fix
+
+_TERM = re.compile(r"([*/])\s*\{([^{}]+)\}\s*")
+_EXAMPLE = '"{SM.FP16 Dense} * {SM.Total} * {Chip.ClockRate}"'
+_MOST_ROUNDING = Fraction(1, 200)
+
+Term = tuple[str, Figure]  # * or /, and its operand
+
+
+def terms_of(figure: Figure, named: Mapping[str, Sequence[Figure]]) -> list[Term]:
+    key = shown(figure.location[-1])
+    if figure.formula is None:
+        fix = f'add "Derivations": {{{key}: ...}} beside it, with a formula like {_EXAMPLE}'
+        raise FaultError(f"Derived {figure.stated} has no formula to recompute it by", fix)
+    if figure.source != "Derived":
+        raise FaultError(f"a {figure.source} figure has a formula", 'drop it, or say "Source": "Derived"')
+    text = f"*{figure.formula}"
+    if _TERM.sub("", text):
+        fix = f"join figures of this file by * and / alone, as in {_EXAMPLE}; a constant goes in Figures"
+        raise FaultError(f"cannot read the formula {shown(figure.formula)}", fix)
+    return [(operator, _operand(name.strip(), named)) for operator, name in _TERM.findall(text)]
+
+
+def recompute(figure: Figure, terms: Sequence[Term]) -> Fraction:
+    """The formula's result in the figure's unit, if the figure is a fair rounding of it."""
+    result = Quantity(Fraction(1))
+    for operator, operand in terms:
+        result = result * operand.quantity if operator == "*" else result / operand.quantity
+    if result.powers != figure.quantity.powers:
+        message = f"the formula gives {result.dimension}, but {figure.stated} is {figure.quantity.dimension}"
+        raise FaultError(message, "correct the formula or the unit")
+    value = (result / quantity(Fraction(1), figure.unit)).value
+    slack = min(last_digit(figure.value) / 2, value * _MOST_ROUNDING) if figure.unit in MEASURES else 0
+    if abs(value - exactly(figure.value)) > slack:
+        message = f"{figure.stated} is given, but the formula gives {digits(value)} {figure.unit}"
+        raise FaultError(message, "correct the figure, the formula or its operands")
+    return value
+
+
+def _operand(name: str, named: Mapping[str, Sequence[Figure]]) -> Figure:
+    if name not in named:
+        raise FaultError(f"no figure is named {shown(name)}", choice_fix(name, named))
+    if len(named[name]) > 1:
+        raise FaultError(f"several figures are named {shown(name)}", "rename or remove all but one")
+    if named[name][0].value == 0:
+        raise FaultError(f"the operand {shown(name)} is zero", "derive the figure another way")
+    return named[name][0]

@@ -1,0 +1,101 @@
+"""A document's departures from device.schema.json, each with its fix."""
+
+import json
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+
+from gemmcheck.devices.finding import Fault, Json, Location, shown
+
+SCHEMA_FILE = Path(__file__).with_name("device.schema.json")
+_KINDS = {
+    "object": "an object",
+    "array": "a list",
+    "string": "text in double quotes",
+    "number": "a number, without quotes or a unit",
+    "integer": "a whole number, without quotes or a unit",
+    "boolean": "true or false",
+}
+_LIMITS = {
+    "minimum": ("is too small", "give at least {:g}"),
+    "maximum": ("is too large", "give at most {:g}"),
+    "minItems": ("is empty", "fill it in, or leave it out"),
+    "minProperties": ("is empty", "fill it in, or leave it out"),
+    "maxItems": ("is too long", "keep at most {} items"),
+    "maxProperties": ("is too long", "keep at most {} entries"),
+    "maxLength": ("is too long", "keep at most {} characters"),
+    "uniqueItems": ("has a duplicate", "list each once"),
+}
+# What other tools call the formats.
+_FORMAT_SYNONYMS = {
+    "f64": ("fp64", "float64", "double"),
+    "f32": ("fp32", "float32", "float"),
+    "tf32": ("xf32",),
+    "f16": ("fp16", "float16", "half"),
+    "bf16": ("bfloat16",),
+    "e4m3": ("fp8", "f8", "e4m3fn"),
+    "e5m2": ("bf8",),
+    "e2m3": ("fp6", "f6"),
+    "e3m2": ("bf6",),
+    "e2m1": ("fp4", "f4"),
+    "i8": ("int8",),
+}
+
+
+def schema_faults(document: Json) -> Iterator[Fault]:
+    for error in _validator().iter_errors(document):
+        yield from _explain(tuple(error.absolute_path), error)
+
+
+def nearest(name: str, valid: Iterable[str], likeness: float = 0.7) -> str | None:
+    """The valid name that was probably meant."""
+    meanings = {
+        spelling: choice
+        for choice in valid
+        for spelling in (choice.lower(), *_FORMAT_SYNONYMS.get(choice, ()))
+    }
+    near = get_close_matches(name[:80].lower(), meanings, n=1, cutoff=likeness)
+    return meanings[near[0]] if near else None
+
+
+def choice_fix(name: object, valid: Iterable[str], likeness: float = 0.7) -> str:
+    choices = list(valid)
+    if meant := nearest(str(name), choices, likeness):
+        return f"write {shown(meant)}"
+    return f"use one of {', '.join(choices[:40])}" if choices else "remove it"
+
+
+@cache
+def _validator() -> Json:
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(json.loads(SCHEMA_FILE.read_bytes()))
+
+
+def _explain(location: Location, error: Json) -> Iterator[Fault]:
+    keyword, rule, value = error.validator, error.validator_value, error.instance
+    if keyword == "additionalProperties":
+        known = error.schema["properties"]
+        for key in value:
+            if key not in known:
+                yield (*location, key), "unknown key", choice_fix(key, known)
+    elif keyword in ("required", "dependentRequired"):
+        needed = (
+            rule if keyword == "required" else [k for given in rule if given in value for k in rule[given]]
+        )
+        known = error.schema["properties"]
+        misspelt = {nearest(key, known) for key in value if key not in known}
+        for key in needed:
+            if key not in value and key not in misspelt:
+                yield (*location, key), "missing", f"add {shown(key)}"
+    elif keyword == "enum":
+        # No guessing here: TFLOP/s is spelt much like PFLOP/s, and means something else.
+        yield location, f"{shown(value)} is not allowed here", choice_fix(value, rule, likeness=1)
+    elif keyword == "type":
+        yield location, f"{shown(value)} has the wrong type", f"give {_KINDS[rule]}"
+    elif keyword == "pattern":
+        yield location, f"{shown(value)} cannot be used as a name", f"give {error.schema['description']}"
+    else:
+        complaint, fix = _LIMITS[keyword]
+        yield location, f"{shown(value)} {complaint}", fix.format(rule)
