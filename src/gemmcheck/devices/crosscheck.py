@@ -9,7 +9,7 @@ from gemmcheck.devices.finding import Fault, Location
 from gemmcheck.devices.hierarchy import Hierarchy, Throughput
 from gemmcheck.devices.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 
-# Vendors round their peaks by less than this; one spare compute unit in 56 is more.
+# One spare unit in 56 exceeds this. A peak that is given to few digits may be off by up to twice as much.
 TOLERANCE = Fraction(1, 100)
 # The most that a stated Discrepancy can excuse: never a factor of two.
 MOST_EXCUSED = Fraction(15, 100)
@@ -74,7 +74,7 @@ def _against_peak(figure: Figure, rate: Throughput, peak: Figure, hierarchy: Hie
         )
     ratio = summed / cited
     outcome = f"{figure.name} over the chip is {digits(round(ratio, 3))} times {peak.name}"
-    rounding = min(last_digit(peak.value) / 2 / exactly(peak.value), MOST_EXCUSED)
+    rounding = min(last_digit(peak.value) / 2 / exactly(peak.value), 2 * TOLERANCE)
     if abs(ratio - 1) <= max(TOLERANCE, rounding) or (rate.source == "Measured" and ratio < 1):
         return CrossCheck(both, outcome)
     if rate.discrepancy and abs(ratio - 1) <= MOST_EXCUSED:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gemmcheck.devices.finding import Fault, Json, Location, shown
 
 SCHEMA_FILE = Path(__file__).with_name("device.schema.json")
+UNKNOWN_KEY = "unknown key"
 _KINDS = {
     "object": "an object",
     "array": "a list",
@@ -79,7 +80,7 @@ def _explain(location: Location, error: Json) -> Iterator[Fault]:
         known = error.schema["properties"]
         for key in value:
             if key not in known:
-                yield (*location, key), "unknown key", choice_fix(key, known)
+                yield (*location, key), UNKNOWN_KEY, choice_fix(key, known)
     elif keyword in ("required", "dependentRequired"):
         needed = (
             rule if keyword == "required" else [k for given in rule if given in value for k in rule[given]]

@@ -16,7 +16,7 @@ from gemmcheck.devices.document import (
 )
 from gemmcheck.devices.finding import Fault, FaultError, Finding, Json, Location, finding_in, shown, walk
 from gemmcheck.devices.legacy import legacy_faults
-from gemmcheck.devices.schema import schema_faults
+from gemmcheck.devices.schema import UNKNOWN_KEY, schema_faults
 
 MAX_DEPTH = 16
 _Claim = tuple[str, str]  # a kind of thing that only one file may have, and its value
@@ -71,8 +71,12 @@ def _device_faults(document: Json) -> list[Fault]:
     if not isinstance(document, dict):
         return [((), f"{shown(document)} is no device", 'write an object, such as {"Name": "gfx1250"}')]
     legacy, placeholders = list(legacy_faults(document)), list(placeholder_faults(document))
-    explained = {location for location, _, _ in legacy + placeholders}
-    schema = [fault for fault in schema_faults(document) if fault[0] not in explained]
+    outdated, empty = ({location for location, _, _ in found} for found in (legacy, placeholders))
+    schema = [
+        (location, message, fix)
+        for location, message, fix in schema_faults(document)
+        if location not in outdated and (location not in empty or message == UNKNOWN_KEY)
+    ]
     faults = [*repeated_keys(document), *legacy, *schema, *reference_faults(document), *placeholders]
     faults += model_faults(document, [location for location, _, _ in faults])
     return list(dict.fromkeys(faults))
