@@ -1,1 +1,44 @@
 """Tell whether a GEMM output is hardware rounding or a bug, and which bug."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gemmcheck.api import Checker, assert_gemm, check, emulate, reference
+    from gemmcheck.baselines.database import BaselineDB
+    from gemmcheck.baselines.profiles import HardwareProfile, PrecisionRange, classify_difference
+    from gemmcheck.errors import InputError
+    from gemmcheck.judge.result import Cause, Result
+
+__all__ = [
+    "BaselineDB",
+    "Cause",
+    "Checker",
+    "HardwareProfile",
+    "InputError",
+    "PrecisionRange",
+    "Result",
+    "assert_gemm",
+    "check",
+    "classify_difference",
+    "emulate",
+    "reference",
+]
+
+# Loaded on first use, so that `gemmcheck --help` and the workflow's plan don't wait for Numba.
+_HOMES = {
+    "BaselineDB": "baselines.database",
+    **dict.fromkeys(("HardwareProfile", "PrecisionRange", "classify_difference"), "baselines.profiles"),
+    **dict.fromkeys(("Cause", "Result"), "judge.result"),
+    "InputError": "errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'gemmcheck' has no attribute {name!r}")
+    return getattr(import_module(f"gemmcheck.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Where an output is wrong, and why."""

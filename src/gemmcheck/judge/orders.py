@@ -1,0 +1,52 @@
+"""The orders in which real kernels add up products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array
+from gemmcheck.jit import compiled
+
+
+@dataclass(frozen=True)
+class Order:
+    """Products are dealt to `lanes` accumulators, `group` at a time. The lanes are then added up."""
+
+    lanes: int
+    group: int
+
+    def lane_of(self, k: int) -> Array:
+        return np.arange(k) // self.group % self.lanes
+
+
+CHAIN = Order(1, 1)
+
+
+def split_k(k: int, splits: int) -> Order:
+    return Order(splits, max(1, -(-k // splits)))
+
+
+def orders_for(k: int) -> list[Order]:
+    """A chain; interleaved accumulators; strided and contiguous split-k."""
+    dealt = [Order(lanes, 2**power) for lanes in (2, 3) for power in range(9)]
+    dealt += [Order(lanes, 1) for lanes in (*range(4, 17), 32, 64, 128, 256)]
+    dealt += [Order(lanes, group) for lanes in (4, 5, 7, 8, 32) for group in (4, 32)]
+    return [CHAIN, *(order for order in dealt if order.lanes * order.group < k), split_k(k, 2), split_k(k, 3)]
+
+
+def lane_sums(products: Array, order: Order) -> Array:
+    """[lanes, elements] from products [k, elements], every addition rounded to their dtype."""
+    sums = np.zeros((order.lanes, products.shape[1]), products.dtype)
+    _deal(products, order.group, sums)
+    return sums
+
+
+@compiled
+def _deal(products: Array, group: int, sums: Array) -> None:
+    lane, left = 0, group
+    for step in range(len(products)):
+        for element in range(products.shape[1]):
+            sums[lane, element] += products[step, element]
+        left -= 1
+        if not left:
+            lane, left = (lane + 1) % len(sums), group

@@ -1,0 +1,53 @@
+"""What a check returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gemmcheck.formats.catalog import Array
+from gemmcheck.judge.verdicts import Verdict
+
+Origin = Literal["measured", "supplied", "host", "emulated"]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One reason for a verdict. It prints as a sentence."""
+
+    kind: str
+    sentence: str
+    verdict: Verdict = "likely_bug"
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    index: tuple[int, ...]  # into D
+    value: float
+    reference: float
+    limit: float
+    error_over_limit: float
+
+    def __str__(self) -> str:
+        return f"d{list(self.index)} = {self.value:.9g}, expected {self.reference:.9g} ± {self.limit:.3g}"
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Verdict
+    causes: tuple[Cause, ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict)  # docs/results.md defines them
+    origin: Origin = "supplied"
+    arithmetic: str = ""  # what the limits were derived from
+    model_assumed: bool = False  # whether that is the loosest known unit, since the device's is unknown
+    reference_exact: bool = False
+    worst: tuple[Mismatch, ...] = ()  # the mismatches that are furthest out, worst first
+    ratios: Array | None = field(default=None, repr=False, compare=False)  # error over limit, [batch, m, n]
+
+    def __bool__(self) -> bool:
+        """So that `assert check(a, b, d)` fails when it should."""
+        return self.verdict == "expected"
+
+    def __str__(self) -> str:
+        return "\n".join([self.verdict, *(f"  {cause}" for cause in self.causes)])

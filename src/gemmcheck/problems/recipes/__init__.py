@@ -1,0 +1,1 @@
+"""Inputs that have the same bits on every machine. docs/inputs.md defines them."""
