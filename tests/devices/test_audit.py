@@ -43,6 +43,7 @@ def test_a_sound_file(run):
     [
         "In dense FP16 it does 200 FLOP/cycle [notes].",
         "A 10x10 MAC/cycle array serves dense FP16 and BF16, on 4 lanes [notes, sheet].",
+        "Dense fp16 takes 100\xa0MACs\xa0per  cycle [notes].",
         "Dense fp16 takes 100.0 FMAs per cycle [notes].",
     ],
 )

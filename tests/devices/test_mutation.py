@@ -39,13 +39,13 @@ def test_the_library_is_sound_and_every_number_is_a_row():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_every_changed_number_is_caught(path):
-    """By the least step, and by a factor of two, which often lands on a neighbouring figure."""
+    """By the least step; doubled, which often gives a neighbouring figure; and to 1, which is a default."""
     document = json.loads(path.read_bytes())
     missed = [
         (location, changed)
         for location, value in numbers_in(document)
-        for changed in (value + 1 if isinstance(value, int) else round(value + 0.001, 6), value * 2)
-        if location not in faults_with(document, location, changed)
+        for changed in (value + 1 if isinstance(value, int) else round(value + 0.001, 6), value * 2, 1)
+        if changed != value and location not in faults_with(document, location, changed)
     ]
     assert missed == []
 

@@ -107,7 +107,10 @@ def test_counts_and_memories_belong_to_the_units_that_the_facts_name(facts):
         for fact in listed["units"]:
             name = re.sub(r" \((active|enabled|maximum|S?FPU)\)|-v\d", "", fact["name"]).lower()
             for unit in (unit for key, unit in hierarchy.units.items() if key.lower() == name):
-                assert fact["value"] == (unit.total if fact["per"] == "chip" else unit.count), (stem, name)
+                parents = [
+                    per.total for key, per in hierarchy.units.items() if key.lower() == fact["per"].lower()
+                ]
+                assert fact["value"] == (unit.total / parents[0] if parents else unit.count), (stem, name)
         for fact in listed["memories"]:
             for name, memory in hierarchy.memories.items():
                 if fact["name"].lower() == f"{name.lower()} size" and fact["unit"].endswith("B"):

@@ -49,10 +49,13 @@ class Testimony:
         self._said = [(sentence, _words(sentence.words), list(_mentions(sentence))) for sentence in sentences]
         self._rivals = {(_kind(figure.unit), _words(figure.words)) for figure in figures}
 
+    def cited(self, figure: Figure) -> list[tuple[Sentence, Fraction]]:
+        """Each value that a sentence with a source gives for the figure."""
+        return [(said, value) for said, value in self._about(figure) if self._sources.keys() & said.cites]
+
     def support(self, figure: Figure) -> list[Sentence] | Fault:
         """The cited sentences that state the figure, or else why there are none."""
-        heard = list(self._about(figure))
-        cited = [(sentence, value) for sentence, value in heard if self._sources.keys() & sentence.cites]
+        cited = self.cited(figure)
         values = sorted({value for _, value in cited})
         if values == [exactly(figure.value)]:
             return list(dict.fromkeys(sentence for sentence, _ in cited))
@@ -61,7 +64,7 @@ class Testimony:
             said = f"{' and '.join(map(digits, values[:5]))} {figure.unit}"
             fix = f"correct the figure, or let {where} give this one value for it"
             return figure.location, f"{figure.stated} is given, but the cited sentences say {said}", fix
-        uncited = any(value == exactly(figure.value) for _, value in heard)
+        uncited = any(value == exactly(figure.value) for _, value in self._about(figure))
         message = (
             "is in a sentence that cites no source" if uncited else "is in no sentence that cites a source"
         )

@@ -51,7 +51,7 @@ def shown(value: Json) -> str:
 
 def printable(text: str) -> str:
     """The text on one line, with control characters escaped."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\xa0", " "))
 
 
 def walk(value: Json, location: Location = ()) -> Iterator[tuple[Location, Json]]:

@@ -16,8 +16,8 @@ class Sentence:
 
     @property
     def words(self) -> str:
-        """The text without its citations."""
-        return _CITATION.sub("", self.text)
+        """The text without its citations, and with plain single spaces."""
+        return " ".join(_CITATION.sub("", self.text).split())
 
 
 def citations_in(text: str) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ class _Tracer:
                 sentences_of(reduce(getitem, entry, self._document)), figures, self._sources
             )
             for figure in figures:
-                if self._is_definition(figure):
+                if self._is_definition(figure) and not testimony.cited(figure):
                     self.traces[figure.location] = Trace(figure, "definition")
                 elif not _is_derived(figure):
                     self._record(figure, testimony.support(figure))
