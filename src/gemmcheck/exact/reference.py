@@ -1,6 +1,7 @@
 """The reference product, and the sizes of its sums that the limits are made from."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,9 +48,11 @@ class Reference:
     largest: Outer  # at least the largest product
     error: Outer  # bounds the error of `sums`, beyond its final rounding to float64
     exact: bool  # whether `sums` has no error at all
+    engine: str = "float64"  # what made `sums`
 
     def tensors(self) -> dict[str, Array]:
         tensors = {"sums": self.sums, "peak": self.peak, "exact": np.asarray(self.exact, np.int8)}
+        tensors["engine"] = np.frombuffer(self.engine.encode(), np.int8)
         for name, outer in vars(self).items():
             if isinstance(outer, Outer):
                 tensors |= {f"{name}.left": outer.left, f"{name}.right": outer.right}
@@ -61,13 +64,17 @@ class Reference:
         outers: dict[str, Any] = {
             name: Outer(tensors[f"{name}.left"], tensors[f"{name}.right"]) for name in names
         }
-        return cls(tensors["sums"], tensors["peak"], exact=bool(tensors["exact"]), **outers)
+        engine = tensors["engine"].tobytes().decode()
+        return cls(tensors["sums"], tensors["peak"], exact=bool(tensors["exact"]), engine=engine, **outers)
 
 
-def reference_of(a: Operand, b: Operand) -> Reference:
+def reference_of(a: Operand, b: Operand, progress: Callable[[float], None] | None = None) -> Reference:
     """Exact wherever the sums fit 53 bits, and so the same bits in any order."""
     with np.errstate(all="ignore"):
-        return _double_reference(a, b) if "f64" in (a.format.name, b.format.name) else _reference(a, b)
+        made = _double_reference(a, b) if "f64" in (a.format.name, b.format.name) else _reference(a, b)
+    if progress:
+        progress(1.0)
+    return made
 
 
 def _reference(a: Operand, b: Operand) -> Reference:
