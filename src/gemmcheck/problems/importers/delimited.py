@@ -10,6 +10,7 @@ from gemmcheck.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 1000
+_ASIDE = re.compile(r"#(?![A-Z/0]+[!?]?$)|(?i:total:?$)")  # a comment, though not #N/A, or a sum
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,11 @@ class Table:
     body: str
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its line, without blank rows, comments, rules, captions and repeats of the header."""
+        """Each row with its line, without blanks, comments, rules, captions, totals and repeated headers."""
         for line, row in _rows(self.body, self.separator, self.header_line):
             filled = [cell for cell in row if cell.strip("-:= ")]
             is_caption = len(filled) == 1 and not re.search(r"^\d|\d[,;\t]\s*\d", filled[0])
-            if filled and not is_caption and not filled[0].startswith("#") and _names(row) != self.columns:
+            if filled and not is_caption and not _ASIDE.match(filled[0]) and _names(row) != self.columns:
                 yield line, row
 
 
@@ -50,7 +51,7 @@ def _rows(text: str, separator: str, lines_above: int) -> Iterator[tuple[int, li
     line = lines_above + 1
     try:
         for row in reader:
-            if any(re.search(rf"\n\s*\d+\s*[{separator}]", cell) for cell in row if "\n" in cell):
+            if any(re.search(rf"\n[^\n]*\d *[{separator}] *\d", cell) for cell in row if "\n" in cell):
                 raise InputError(f"line {line}: a quotation mark is not closed")
             while row and not row[-1].strip():
                 row.pop()

@@ -43,8 +43,9 @@ def read_yaml(source: str) -> Any:
     try:
         documents = [document for document in _documents(source) if document is not None]
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{line}not valid YAML: {error.problem}") from None
+        at = error.problem_mark.line if error.problem_mark else 0
+        shown = "".join(source.split("\n")[at : at + 1])[:80]  # its repr shows tabs and odd spaces
+        raise InputError(f"line {at + 1}: not valid YAML: {error.problem}, in {shown!r}") from None
     except yaml.YAMLError:
         raise InputError("not valid YAML: it holds control characters") from None
     if len(documents) != 1:
@@ -60,8 +61,8 @@ def _documents(source: str) -> Items:
     for event in yaml.parse(source, Loader=_LOADER):
         if isinstance(event, yaml.ScalarEvent):
             value = None if event.value in _NULLS and not event.style else sys.intern(event.value)
-            anchor, size = event.anchor, 1
-            values += 1
+            anchor, size = event.anchor, 1 + len(event.value) // 32  # long text counts as several values
+            values += size
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(stack) > MAX_DEPTH:
                 raise InputError(f"line {_line(event)}: nested more than {MAX_DEPTH} deep")

@@ -1,0 +1,179 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gemmcheck.errors import InputError
+from gemmcheck.problems.problem import SCALAR, VECTOR, Problem, Scaling
+from gemmcheck.problems.type_names import parse_type
+
+SIZES = st.lists(st.tuples(*[st.integers(0, 20000)] * 3), min_size=1, max_size=5, unique=True)
+SAVING = st.tuples(
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([str, str.upper, str.lower]),
+    st.sampled_from(["", "\ufeff", "Shapes, from May\r\n\r\n"]),
+)
+
+
+def problem(name, m=8, n=4, k=64, **fields):
+    return Problem(m=m, n=n, k=k, **parse_type(name) | fields)
+
+
+def saved(rows, saving):
+    separator, quoting, case, start = saving
+    text = io.StringIO()
+    spaced = [each for row in rows for each in (row, [""] * len(row))]
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows(spaced)
+    return start + case(text.getvalue())
+
+
+@given(SIZES, SAVING, st.permutations(range(5)))
+def test_a_plain_table_however_it_is_saved(load, sizes, saving, order):
+    rows = [["m", "n", "k", "type", "note"], *([*size, "MX_F4BS_TN", "a, b; c"] for size in sizes * 2)]
+    listing = load(saved([[row[i] for i in order] for row in rows], saving))
+    assert listing.problems == tuple(problem("MX_F4BS_TN", *size) for size in sizes)
+    assert (listing.listed, listing.unsupported) == (2 * len(sizes), ())
+
+
+@given(SIZES, SAVING)
+def test_aiter_tables_are_row_major(load, sizes, saving):
+    rows = [["M", "N", "K", "dtype", "outdtype"], *([*s, " torch.float16", "torch.float32"] for s in sizes)]
+    assert load(saved(rows, saving)).problems == tuple(problem("HSS_TN", n, m, k) for m, n, k in sizes)
+
+
+@given(SIZES, SAVING)
+def test_tunableop_signatures_are_column_major(load, sizes, saving):
+    rows = [["GemmTunableOp_BFloat16_NT", "nt_{}_{}_{}".format(*size), "Default", 0.5] for size in sizes]
+    listing = load(saved([["Validator", "PT_VERSION", "2.6.0"], *rows], saving))
+    assert listing.problems == tuple(problem("BBS_NT", *size) for size in sizes)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("M,N,K,Data Type,Batch Size\n8.0,4,64,bf16,3", problem("BBS", batch=3)),
+        ("transA,transB,batch_count,m,n,k,type\nT,N,1,8,4,64,SSS", problem("SSS_TN")),
+        ("m;n;k;type;alpha;bias\n8;4;65.536;HHS;1,5;yes", problem("HHS", k=65536, alpha=1.5, bias="f16")),
+        ("m,n,k,a_type,b_type,d_type\n8,4,64,f8_r,bf8_r,bf16_r", problem("F8B8BS")),
+        ("m,n,k,d_type,compute_type\n8,4,64,f32_r,xf32_r", problem("xf32", recipe="hpl")),
+        ("| m | n | k | type |\n|--|--|--|--|\n| 8 | 4 | 64 | BBS |", problem("BBS")),
+        ("x,m,n,k,type\n# 0,1,2,3,BBS\nup,8,4,64,BBS\nTotal,8,4,64,", problem("BBS")),
+        ("From hipblaslt-bench -v\nm,n,k,type\n8,4,64,BBS", problem("BBS")),
+    ],
+)
+def test_other_columns_and_spellings(only, text, expected):
+    assert only(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("8,4,64,HHH", "f16 accumulation"),
+        ("8,4,64,BSB_X", "not supported"),
+        ("8,4,1.000,BBS", "whole number"),
+        ("8,4,,BBS", "no k"),
+        ("#REF!,4,64,BBS", "whole number"),
+        ("4,096,4,64,BBS,TN", "6 cells"),
+        ("8,4,64,BBS_TN,NN", "the type says TN"),
+    ],
+)
+def test_a_bad_row_is_listed_with_its_line(load, row, reason):
+    listing = load(f"Title\nm,n,k,type,layout\n8,4,64,BBS\n\n{row}\n")
+    (entry,) = listing.unsupported
+    assert (entry.line, listing.problems) == (5, (problem("BBS"),))
+    assert reason in entry.reason
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m,n,k,type,alhpa\n8,4,64,BBS,2", "did you mean alpha"),
+        ("m,n,k,type,dtype\n8,4,64,BBS,f16", "more than one column gives type"),
+        ('m,n,k,type,note\n8,4,64,BBS,"open\n1,2,3,BBS,\n', "line 2: a quotation mark is not closed"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("shapes.csv", problem("F8BS")),
+        ("tuned_gemm.csv", problem("F8BS_TN", 4, 8)),
+        ("a8w8_untuned_gemm.csv", problem("F8BS_SABV_TN", 4, 8)),
+        ("a8w8_blockscale_mxscale_tuned_gemm.csv", problem("F8BS_TN", 4, 8)),
+    ],
+)
+def test_a_missing_type_is_asked_for_by_name(load, only, name, expected):
+    with pytest.raises(InputError, match=r"--type, or type="):
+        load("M,N,K\n8,4,64", name)
+    assert only("M,N,K\n8,4,64", name, default_type="F8BS") == expected
+
+
+def test_the_default_type_never_overrides_the_file(only):
+    assert only("m,n,k,type\n8,4,64,BBS", default_type="SSS") == problem("BBS")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n4,8,64", problem("MX_F4BS_TN")),
+        ("bf16_untuned_batched_gemm.csv", "B,M,N,K\n3, 4,\t8,64", problem("BBS_TN", batch=3)),
+        ("a8w8_tuned_gemm.csv", "M,N,K,q_dtype_w\n4,8,64,torch.int8", problem("I8BS_SABV_TN")),
+        (
+            "a8w8_blockscale_tuned_gemm.csv",
+            "gfx,M,N,K\ngfx942,4,8,64",
+            problem("F8NBS_TN", a_scale=Scaling("f32", 128, 128), b_scale=Scaling("f32", 1, 128)),
+        ),
+        (
+            "mine.csv",
+            "M,N,K,bias,dtype,outdtype,scaleAB\n4,8,64,True,torch.float8_e4m3fnuz,torch.float16,True",
+            problem("F8NHS_TN", a_scale=SCALAR, b_scale=SCALAR, bias="f16"),
+        ),
+    ],
+)
+def test_aiter_types_come_from_columns_and_names(only, name, text, expected):
+    assert only(text, name) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ("GemmTunableOp_tf32_NN,nn_8_4_64_ld_9_64_10", problem("xf32", lda=9, ldc=10, ldd=10)),
+        ("GemmAndBiasTunableOp_Half_TN,tn_8_4_64_ld_64_64_8,Default,1", problem("HHS_TN", bias="f16")),
+        ("GemmStridedBatchedTunableOp_c10::complex<float>_NN,nn_8_4_64_B_3", problem("CCC", batch=3)),
+        (
+            "GemmTunableOp_float_NN,nn_8_4_64,Default,1,- { M: 8, alpha: 1, beta: 0.5, }",
+            problem("SSS", beta=0.5),
+        ),
+        (
+            "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_Half_TN,tn_8_4_64_ld_64_64_8_rw_1_bias_BFloat16",
+            problem("HHS_TN", a_format="e4m3", b_format="e5m2", a_scale=VECTOR, b_scale=VECTOR, bias="bf16"),
+        ),
+        (
+            "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_float_TN,tn_8_4_64_rw_0_bias_None",
+            problem("F8NSS_SAB_TN"),
+        ),
+    ],
+)
+def test_each_tunableop_operator(only, row, expected):
+    assert only(row) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("GemmTunableOp_Half_TN,tn_8_4", "signature"),
+        ("ConvTunableOp_Half_TN,tn_8_4_64", "operator"),
+        ("ScaledGemmTunableOp_Float4_e2m1fn_x2_Float4_e2m1fn_x2_Half_TN,tn_8_4_64", "block scales"),
+    ],
+)
+def test_other_tunableop_rows_are_listed(load, row, reason):
+    (entry,) = load(f"Validator,PT_VERSION,2.9.0\n{row}").unsupported
+    assert entry.line == 2
+    assert reason in entry.reason
