@@ -1,0 +1,86 @@
+"""What TensileLite's own validation would say of an output. It is shown, and never decides a verdict.
+
+An element passes if a == b or |a − b| < tolerance · (|a| + |b| + 1), with the reference rounded to D's type.
+The figures are those of Reference.hpp (16d2463) and ReferenceValidator.cpp (0096bbe) in ROCm/rocm-libraries.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.exact.blocks import Scratch
+from gemmcheck.formats.catalog import Array, Floats, Format, format_of
+from gemmcheck.formats.decoding import decode
+from gemmcheck.jit import compiled
+from gemmcheck.judge.limits import Limits, chunks
+
+TOLERANCES = {
+    "f16": 0.01,
+    "bf16": 0.1,
+    "e4m3": 0.125,
+    "e4m3fnuz": 0.125,
+    "e5m2": 0.25,
+    "e5m2fnuz": 0.25,
+    "f32": 2e-4,
+    "f64": 1e-12,
+    "c64": 2e-4,
+    "c128": 1e-12,
+    "i8": 0.0,
+    "i32": 0.0,
+}
+PER_ROOT_K = {"tf32": 0.01, "tf32x3": 0.01, "tf32x1": 0.3}  # these replace the tolerance of an f32 output
+_EXPONENT = np.int64(0x7FF << 52)
+_Grid = tuple[float, float, float, float, bool]
+
+
+@dataclass(frozen=True)
+class TensileLiteRule:
+    passed: bool  # at every element; the client itself samples 128 by default
+    tolerance: float
+    vacuous: bool  # whether any finite output would pass
+
+
+def tensilelite_rule(limits: Limits, d: Array) -> TensileLiteRule | None:
+    """`d` is as the user gave it. None for an output type that TensileLite has no rule for."""
+    format = format_of(d.dtype)
+    if format.name not in TOLERANCES:
+        return None
+    tolerance = TOLERANCES[format.name]
+    if format.name == "f32" and limits.arithmetic.compute in PER_ROOT_K:
+        tolerance = PER_ROOT_K[limits.arithmetic.compute] * math.sqrt(limits.operation.k)
+    d, centre = limits.operation.flatten(d), limits.everywhere.centre
+    grid, scratch = _grid(format.component), Scratch()
+    passed = not any(
+        _failures(
+            decode(d[index], scratch.shaped(d[index].shape)).reshape(-1),
+            centre[index].reshape(-1),
+            grid,
+            tolerance,
+        )
+        for index in chunks(limits.operation.shape)
+    )
+    return TensileLiteRule(passed, tolerance, vacuous=tolerance >= 1)
+
+
+def _grid(format: Format) -> _Grid:
+    """Adding 1.5 · 2^52 ulps and taking them away again rounds to nearest, in a loop that vectorises."""
+    shift = 0.0 if format.name == "f64" else 1.5 * 2.0**52
+    relative = 0.0 if format.kind == "integer" else 2.0**-format.fraction_bits
+    return shift * relative, shift * format.smallest, format.lowest, format.largest, format.saturates
+
+
+@compiled
+def _failures(values: Floats, references: Floats, grid: _Grid, tolerance: float) -> int:
+    relative_shift, least_shift, lowest, largest, saturates = grid
+    below, above = (lowest, largest) if saturates else (-math.inf, math.inf)
+    failures = 0
+    for i in range(len(values)):
+        value, exact = values[i], references[i]
+        binade = np.int64(np.float64(exact).view(np.int64) & _EXPONENT).view(np.float64)
+        shift = max(min(binade, largest) * relative_shift, least_shift)
+        rounded = exact + shift - shift
+        rounded = above if rounded > largest else below if rounded < lowest else rounded
+        close = abs(value - rounded) < tolerance * (abs(value) + abs(rounded) + 1)
+        failures += not (close | (value == rounded))
+    return failures
