@@ -1,4 +1,4 @@
-"""The error for anything that the user can put right."""
+"""The error for anything that the user can put right, and the wording of messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,3 +14,8 @@ def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
     if near := get_close_matches(str(name).lower(), by_lower, n=3):
         return InputError(f"unknown {what} {name!r}; did you mean {' or '.join(by_lower[n] for n in near)}?")
     return InputError(f"unknown {what} {name!r}; choose from {', '.join(by_lower.values())}")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters escaped."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\xa0", " "))

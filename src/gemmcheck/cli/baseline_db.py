@@ -9,8 +9,7 @@ import typer
 from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.files import write_json
 from gemmcheck.baselines.profiles import HardwareProfile, classify_difference, ranges_up_to
-from gemmcheck.devices.finding import printable
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, printable, unknown_name
 
 app = typer.Typer(help="Precision profiles, and the baselines of stored runs.", no_args_is_help=True)
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gemmcheck.devices.finding import Finding, printable
-from gemmcheck.errors import InputError
+from gemmcheck.devices.finding import Finding
+from gemmcheck.errors import InputError, printable
 
 app = typer.Typer(help="List, show, validate and audit device files.", no_args_is_help=True)
 

@@ -29,6 +29,7 @@ def problems(
 ) -> None:
     """List the distinct problems of a suite, log, Tensile YAML or CSV, and those that cannot be checked."""
     from gemmcheck.problems.suites import load_suite
+    from gemmcheck.problems.targeting import is_open
 
     listing = load_suite(file, default_type=default_type)
     reasons = _on_device(listing, hw) if hw is not None else dict.fromkeys(listing.problems)
@@ -38,7 +39,7 @@ def problems(
         typer.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
         typer.echo("\n".join([*_table(reasons), *_unsupported(listing), _summary(listing, reasons)]))
-    if any(_is_open(problem) and not reason for problem, reason in reasons.items()):
+    if any(is_open(problem) and not reason for problem, reason in reasons.items()):
         typer.echo("The file leaves fp8, bf8 or xf32 open; --hw settles it.", err=as_json)
 
 
@@ -54,18 +55,14 @@ def _on_device(listing: "Listing", hw: str) -> dict["Problem", str | None]:
     )
 
 
-def _is_open(problem: "Problem") -> bool:
-    formats = {problem.a_format, problem.b_format, problem.d_format, problem.bias}
-    return problem.compute == "xf32" or bool(formats & {"fp8", "bf8"})
-
-
 def _row(problem: "Problem", skipped: str | None) -> Row:
     from gemmcheck.problems.identity import problem_id
+    from gemmcheck.problems.targeting import is_open
     from gemmcheck.problems.type_names import type_name
 
     row = {
         "status": "skipped" if skipped else "supported",
-        "id": None if _is_open(problem) else problem_id(problem),
+        "id": None if is_open(problem) else problem_id(problem),
         "type": type_name(problem),
         **asdict(problem),
         # JSON has no infinity, which is a clamp's usual upper bound.

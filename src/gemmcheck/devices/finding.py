@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gemmcheck.errors import printable
+
 Json = Any
 Location = tuple[str | int, ...]  # keys and indices from the top of a file
 Fault = tuple[Location, str, str]  # a finding before its file is known: where, what, and the fix
@@ -47,11 +49,6 @@ def shown(value: Json) -> str:
     """A value as a message quotes it."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def printable(text: str) -> str:
-    """The text on one line, with control characters escaped."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\xa0", " "))
 
 
 def walk(value: Json, location: Location = ()) -> Iterator[tuple[Location, Json]]:

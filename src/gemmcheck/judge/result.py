@@ -1,12 +1,10 @@
 """What a check returns."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.verdicts import Verdict
-
-Origin = Literal["measured", "supplied", "host", "emulated"]
+from gemmcheck.kernels.origins import Origin
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A GEMM with its data, checked and brought into one form: real, with a single batch axis."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
@@ -11,7 +12,7 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, format_of
 from gemmcheck.problems.epilogue import Epilogue
 from gemmcheck.problems.operand import Operand
-from gemmcheck.problems.problem import require_activation, require_checkable_size
+from gemmcheck.problems.problem import Problem, require_activation, require_checkable_size
 
 Tensor = Any  # a NumPy array, a PyTorch tensor or, where it makes sense, a number
 _USUAL_BLOCK = {"e8m0": 32, "e4m3": 16}
@@ -97,6 +98,11 @@ def operation_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Operation:
         raise InputError("a complex product has no activation")
     ignored_c = None if uses_c or c is None or c.shape != shape else spread.addend(c)
     return Operation(left, right, epilogue, shape, is_complex, ignored_c)
+
+
+def operation_for(problem: Problem, tensors: Mapping[str, Any]) -> Operation:
+    """A problem with its generated inputs."""
+    return operation_of(**tensors, activation=problem.activation, activation_args=problem.activation_args)
 
 
 def _output_shape(a: Array, b: Array) -> tuple[int, ...]:

@@ -127,6 +127,10 @@ class Problem:
         for value in (self.alpha, self.beta, *self.activation_args):
             if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
                 raise InputError(f"alpha, beta and activation_args must be numbers, not {value!r}")
+        if math.isinf(self.alpha) or math.isinf(self.beta):
+            raise InputError("alpha and beta must be finite")
+        if self.activation == "swish" and self.activation_args == (1,):  # the default
+            object.__setattr__(self, "activation_args", ())
         object.__setattr__(self, "alpha", float(self.alpha))
         object.__setattr__(self, "beta", float(self.beta))
         object.__setattr__(self, "activation_args", tuple(map(float, self.activation_args)))

@@ -36,6 +36,12 @@ def on_device(problem: Problem, device: Device) -> Problem | Skipped:
     return settled
 
 
+def is_open(problem: Problem) -> bool:
+    """Whether the problem leaves anything for a device to settle."""
+    formats = {problem.a_format, problem.b_format, problem.d_format, problem.bias}
+    return problem.compute == "xf32" or bool(formats & FLAVOURS.keys())
+
+
 def _flavour(name: str, device: Device) -> str:
     """OCP, unless the device has only FNUZ."""
     if name not in FLAVOURS:

@@ -1,0 +1,3 @@
+from gemmcheck.cli.main import main
+
+main()

@@ -1,0 +1,117 @@
+"""`gemmcheck check`: one output, from the user's own files."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gemmcheck.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from gemmcheck.devices.device import Device
+    from gemmcheck.problems.problem import Problem
+
+
+def _file(what: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"A file that holds {what}.")
+
+
+def check(
+    file: Annotated[Path | None, typer.Argument(help="Holds tensors a, b and d; or a dump's folder.")] = None,
+    a: Annotated[Path | None, _file("A, [..., m, k]")] = None,
+    b: Annotated[Path | None, _file("B, [..., k, n]")] = None,
+    d: Annotated[Path | None, _file("the output to check, [..., m, n]")] = None,
+    c: Annotated[Path | None, _file("C")] = None,
+    bias: Annotated[Path | None, _file("the bias")] = None,
+    a_scale: Annotated[Path | None, _file("A's scales")] = None,
+    b_scale: Annotated[Path | None, _file("B's scales")] = None,
+    c_scale: Annotated[Path | None, _file("C's scale")] = None,
+    d_scale: Annotated[Path | None, _file("D's scale")] = None,
+    alpha_vector: Annotated[Path | None, _file("further factors on alpha")] = None,
+    hw: Annotated[str | None, typer.Option(help="The device. Default: the loosest known unit.")] = None,
+    problem: Annotated[str | None, typer.Option(help="The hipblaslt-bench command line of a dump.")] = None,
+    format: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TENSOR=FORMAT", help="For a tensor saved as raw bits: a=bf16."),
+    ] = None,
+    scale_layout: Annotated[str | None, typer.Option(help="If swizzled: gfx950, gfx1250 or nvidia.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="Multiplies the product.")] = None,
+    beta: Annotated[float | None, typer.Option(help="Multiplies C.")] = None,
+    activation: Annotated[str | None, typer.Option(help="relu, gelu, swish or clamp.")] = None,
+    activation_arg: Annotated[
+        list[float] | None, typer.Option(help="Once for swish, twice for clamp.")
+    ] = None,
+    compute: Annotated[str | None, typer.Option(help="tf32, tf32x3, tf32x1 or fp8_fast.")] = None,
+    reduction: Annotated[str | None, typer.Option(help="bf16 or f16, for split-k partial sums.")] = None,
+    print_max: Annotated[int, typer.Option(min=-1, help="Mismatches to list; -1 for all.")] = 4,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Judge one output. Exits with 0 if it is expected, 1 if not, and 2 for unusable input."""
+    from gemmcheck.devices.library import find_device
+    from gemmcheck.exact.reference import reference_of
+    from gemmcheck.judge.judging import Judge, output_format
+    from gemmcheck.judge.tensilelite import tensilelite_rule
+    from gemmcheck.kernels.origins import stated_origin
+    from gemmcheck.problems.arithmetic import arithmetic_of
+    from gemmcheck.problems.gathering import gather
+    from gemmcheck.problems.operation import operation_of
+    from gemmcheck.report.one_result import result_json, result_text
+
+    device = None if hw is None else find_device(hw)
+    stated = None if problem is None else _settled(problem, device)
+    files = {"a": a, "b": b, "d": d, "c": c, "bias": bias, "a_scale": a_scale, "b_scale": b_scale}
+    files |= {"c_scale": c_scale, "d_scale": d_scale, "alpha_vector": alpha_vector}
+    named = {name: path for name, path in files.items() if path is not None}
+    found = gather(file, named, _formats(format or [], stated), stated, scale_layout)
+    flags = {"alpha": alpha, "beta": beta, "activation": activation, "activation_args": activation_arg}
+    flags |= {"compute": compute, "reduction": reduction}
+    given = found.settings(stated) | {name: value for name, value in flags.items() if value is not None}
+    output, declared = given.pop("d"), (given.pop("compute", None), given.pop("reduction", None))
+    operation = operation_of(**_folded(given))
+    output_format(operation, output)  # before the long work
+    arithmetic = arithmetic_of(operation, device, *declared)
+    judge = Judge(operation, reference_of(operation.a, operation.b), arithmetic, found.lost_digits)
+    result = judge.judge(output, stated_origin(found.metadata), kept=print_max)
+    rule = tensilelite_rule(judge.limits, output)
+    if found.unused:
+        typer.echo(f"Not used: {', '.join(map(repr, found.unused))}", err=True)
+    typer.echo(json.dumps(result_json(result, rule), indent=1) if as_json else result_text(result, rule))
+    raise typer.Exit(0 if result else 1)
+
+
+def _settled(command: str, device: "Device | None") -> "Problem":
+    from gemmcheck.problems.importers.bench_log import parse_command
+    from gemmcheck.problems.targeting import Skipped, is_open, on_device
+
+    problem = parse_command(command)
+    if device is None:
+        if is_open(problem):
+            raise InputError("--problem leaves fp8, bf8 or xf32 to the device; name it with --hw")
+        return problem
+    settled = on_device(problem, device)
+    if isinstance(settled, Skipped):
+        raise InputError(f"--problem cannot have run there: {settled.reason}")
+    return settled
+
+
+def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
+    from gemmcheck.problems.gathering import TENSORS
+
+    formats = {"a": problem.a_format, "b": problem.b_format, "d": problem.d_format} if problem else {}
+    for flag in flags:
+        name, _, format = flag.lower().partition("=")
+        if not format:
+            raise InputError(f"--format takes TENSOR=FORMAT, such as a=bf16, not {flag!r}")
+        if name not in TENSORS:
+            raise unknown_name("tensor", name, TENSORS)
+        formats[name] = format
+    return formats
+
+
+def _folded(given: dict[str, Any]) -> dict[str, Any]:
+    """hipBLASLt's alpha vector and C scale are only further factors on alpha and beta."""
+    for name, factor in (("alpha", "alpha_vector"), ("beta", "c_scale")):
+        if factor in given:
+            given[name] = given.pop(factor).astype(float) * given.get(name, 1.0)
+    return given

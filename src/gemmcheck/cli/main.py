@@ -1,0 +1,33 @@
+"""The `gemmcheck` command."""
+
+import sys
+
+import typer
+
+from gemmcheck.cli import baseline_db, devices
+from gemmcheck.cli.check import check
+from gemmcheck.cli.problems import problems
+from gemmcheck.cli.workflow import init, run
+from gemmcheck.errors import InputError
+
+app = typer.Typer(
+    help="Is this GEMM output hardware rounding or a bug, and which bug?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(check)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+app.command()(init)
+app.command()(problems)
+app.add_typer(devices.app, name="devices")
+app.add_typer(baseline_db.app, name="baseline-db")
+
+
+def main() -> None:
+    try:
+        app(prog_name="gemmcheck")
+    except (InputError, OSError) as error:
+        typer.echo(f"gemmcheck: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,36 @@
+"""One check's result, as text and as JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from gemmcheck.judge.result import Result
+from gemmcheck.judge.tensilelite import TensileLiteRule
+from gemmcheck.report.plain import plain
+
+
+def result_json(result: Result, rule: TensileLiteRule | None) -> Any:
+    fields = {name: value for name, value in vars(result).items() if name != "ratios"}
+    fields |= {"causes": list(map(asdict, result.causes)), "worst": list(map(asdict, result.worst))}
+    return plain(fields | {"tensilelite": rule and asdict(rule)})
+
+
+def result_text(result: Result, rule: TensileLiteRule | None) -> str:
+    metrics = result.metrics
+    assumed = ", assumed: the loosest known unit" if result.model_assumed else ""
+    facts = {
+        "elements": f"{metrics['mismatches']:,} of {metrics['elements']:,} outside their limits;"
+        f" the worst is at {metrics['error_over_limit']:.3g} times its limit",
+        "difference": f"max {metrics['max_abs_diff']:.3g}, mean {metrics['mean_abs_diff']:.3g},"
+        f" cosine {metrics['cosine_sim']:.9f}",
+        "sharpness": f"any error above {metrics['detectable_abs']:.3g} is caught;"
+        f" typically {metrics['detectable_rel']:.2g} of an output's size",
+        "arithmetic": f"{result.arithmetic}{assumed}",
+        "origin": result.origin,
+    }
+    if rule:
+        vacuous = ", which passes any finite output" if rule.vacuous else ""
+        facts["TensileLite"] = (
+            f"would say {'PASSED' if rule.passed else 'FAILED'} at {rule.tolerance:.3g}{vacuous}"
+        )
+    lines = [str(result), *(f"  {mismatch}" for mismatch in result.worst)]
+    return "\n".join(lines + [f"{name:<12}{text}" for name, text in facts.items()])

@@ -1,0 +1,62 @@
+"""The stage that computes references."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.exact.reference import reference_of
+from gemmcheck.formats.tensor_files import read_tensors, write_tensors
+from gemmcheck.problems.operation import operation_for
+from gemmcheck.problems.problem import Problem
+from gemmcheck.provenance.record import Record, digests
+from gemmcheck.stages.cache import Cached, cached
+from gemmcheck.stages.inputs import inputs_of
+from gemmcheck.stages.job import problems_of
+from gemmcheck.stages.layout import cached_reference
+from gemmcheck.stages.sources import stage_code
+
+_SECONDS_BETWEEN_REPORTS = 5
+
+
+def reference_for(name: str, problem: Problem, inputs: Cached) -> Cached:
+    def build(path: Path) -> None:
+        operation = operation_for(problem, read_tensors(inputs.path).tensors)
+        reference = reference_of(operation.a, operation.b, progress=_progress(name))
+        facts = {
+            "sums_sha256": hashlib.sha256(np.ascontiguousarray(reference.sums).data).hexdigest(),
+            "engine": reference.engine,
+            "exact": str(reference.exact).lower(),
+        }
+        write_tensors(path, reference.tensors(), facts)
+
+    return cached(
+        cached_reference(problem), {"inputs": inputs.sha256, "code": stage_code("reference")}, build
+    )
+
+
+def compute_references(spec: Mapping[str, Any], record: Path) -> None:
+    read, written, results = digests(map(Path, spec["after"].values())), {}, {}
+    for name, problem in problems_of(spec).items():
+        inputs = inputs_of(problem)
+        reference = reference_for(name, problem, inputs)
+        read[str(inputs.path)], written[str(reference.path)] = inputs.sha256, reference.sha256
+        facts = read_tensors(reference.path).metadata
+        results[name] = {**facts, "exact": facts["exact"] == "true", "reused": reference.reused}
+    Record("reference", spec, read, written, results).write(record)
+
+
+def _progress(name: str) -> Callable[[float], None]:
+    last = time.monotonic()
+
+    def report(done: float) -> None:
+        nonlocal last
+        if time.monotonic() - last > _SECONDS_BETWEEN_REPORTS:
+            last = time.monotonic()
+            print(f"{name}: reference {done:.0%}", file=sys.stderr, flush=True)
+
+    return report

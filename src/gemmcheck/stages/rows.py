@@ -1,0 +1,77 @@
+"""A result as a row of comparisons.parquet, and the details that a report shows beside it."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array
+from gemmcheck.judge.result import Cause, Result
+from gemmcheck.judge.tensilelite import TensileLiteRule
+from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.type_names import type_name
+
+Row = dict[str, Any]
+_HEAT_MAP_SIDE = 32
+
+
+def problem_columns(name: str, problem: Problem) -> Row:
+    sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "batch": problem.batch}
+    return {
+        "problem": name,
+        "type": type_name(problem),
+        "layout": problem.layout,
+        "recipe": problem.recipe,
+        **sizes,
+    }
+
+
+def verdict_columns(verdict: str, causes: tuple[Cause, ...]) -> Row:
+    return {
+        "verdict": verdict,
+        "causes": "\n".join(map(str, causes)) or None,
+        "cause_kinds": ",".join(dict.fromkeys(cause.kind for cause in causes)) or None,
+    }
+
+
+def unchecked_columns(kind: str, sentence: str) -> Row:
+    return verdict_columns("unknown", (Cause(kind, sentence, "unknown"),))
+
+
+def result_columns(result: Result, rule: TensileLiteRule | None) -> Row:
+    row = verdict_columns(result.verdict, result.causes) | result.metrics
+    row |= {
+        "origin": result.origin,
+        "unit_model": result.arithmetic,
+        "model_assumed": result.model_assumed,
+        "reference_exact": result.reference_exact,
+    }
+    if rule:
+        row["tensilelite_verdict"] = "PASSED" if rule.passed else "FAILED"
+        row |= {"tensilelite_tolerance": rule.tolerance, "tensilelite_vacuous": rule.vacuous}
+    return row
+
+
+def failure_details(result: Result) -> Row:
+    if result or result.ratios is None or not result.ratios.size:
+        return {}
+    return {"worst": [asdict(mismatch) for mismatch in result.worst], "heat_map": _heat_map(result.ratios)}
+
+
+def _heat_map(ratios: Array) -> Row:
+    """The worst error over limit in each cell of a coarse grid over D, across all batches."""
+    rows, columns = (np.arange(0, size, -(-size // _HEAT_MAP_SIDE)) for size in ratios.shape[1:])
+    cells = np.maximum.reduceat(np.maximum.reduceat(ratios, columns, axis=2), rows, axis=1).max(axis=0)
+    rounded = [[float(f"{cell:.2g}") for cell in line] for line in cells.tolist()]
+    return {"first_rows": rows.tolist(), "first_columns": columns.tolist(), "cells": rounded}
+
+
+def check_command(problem: Problem, inputs: Path, output: Path, hw: str) -> str:
+    """The command that judges one row again."""
+    options = {"d": output, "hw": hw, "compute": problem.compute, "reduction": problem.reduction}
+    options["activation"] = problem.activation
+    words = [f"--{option}={value}" for option, value in options.items() if value]
+    words += [f"--activation-arg={value}" for value in problem.activation_args]
+    return shlex.join(["gemmcheck", "check", str(inputs), *words])

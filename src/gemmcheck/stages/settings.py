@@ -1,0 +1,101 @@
+"""The workflow's config, checked."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from gemmcheck.devices.document import key_of
+from gemmcheck.devices.library import device_files
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.problems.suites import suite_path
+
+KERNELS = ("host", "emulated")
+# Jobs on a cluster read the Snakefile again, perhaps after midnight. They inherit the id through this.
+_RUN_ID_VARIABLE = "GEMMCHECK_DEFAULT_RUN_ID"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/workflow.md describes each key."""
+
+    hw: tuple[str, ...]
+    suite: str
+    type: str | None
+    outputs: Path | None
+    kernel: tuple[str, ...]
+    store: Path | None
+    run_id: str
+    device_lib: tuple[Path, ...]
+    print_max: int
+
+    @property
+    def suite_name(self) -> str:
+        return _folder_name(self.suite)
+
+    @property
+    def stand_in(self) -> bool:
+        """Whether the host kernel runs because nothing else was named."""
+        return not self.kernel and self.outputs is None
+
+
+def settings_from(config: Mapping[str, Any]) -> Settings:
+    keys = [field.name for field in fields(Settings)]
+    for key in config:
+        if key not in keys:
+            raise unknown_name("config key", key, keys)
+    text = {key: _text(key, value) for key, value in config.items()}
+    folders = tuple(Path(folder).expanduser() for folder in _listed(text.get("device_lib")))
+    if "hw" not in text:
+        devices = ", ".join(str(key_of(path)) for path in device_files(folders))
+        raise InputError(f"name a device, as in `snakemake --config hw=gfx950`; choose from {devices}")
+    if not re.fullmatch(r"-1|\d+", text["print_max"]):
+        raise InputError(f"print_max must be a count, or -1 for all, not {text['print_max']!r}")
+    nightly = _folder_name(text["suite"]).lower() == "nightly"
+    settings = Settings(
+        hw=_listed(text["hw"]),
+        suite=text["suite"],
+        type=text.get("type"),
+        outputs=Path(text["outputs"]).expanduser() if "outputs" in text else None,
+        kernel=_listed(text.get("kernel")),
+        store=Path(text["store"]).expanduser() if "store" in text else None,
+        run_id=text.get("run_id") or _default_run_id(nightly, "store" in text),
+        device_lib=folders,
+        print_max=int(text["print_max"]),
+    )
+    for kernel in settings.kernel:
+        if kernel not in KERNELS:
+            raise unknown_name("kernel", kernel, KERNELS)
+    if settings.stand_in and (nightly or settings.store):
+        what = "suite=nightly" if nightly else "store="
+        raise InputError(f"{what} needs something to check: add outputs=DIR or kernel=NAME")
+    return settings
+
+
+def _text(key: str, value: object) -> str:
+    """An unset shell variable leaves a key empty, and Snakemake reads 1.10 as the number 1.1."""
+    if isinstance(value, float):
+        raise InputError(f"{key}={value} was read as a number, which may have changed it; add a letter or ./")
+    text = ",".join(map(str, value)) if isinstance(value, list) else str("" if value is None else value)
+    if not text.strip(", "):
+        raise InputError(f"config key {key} is empty; give it a value, or leave it out")
+    return text
+
+
+def _listed(text: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (part.strip() for part in (text or "").split(",")))))
+
+
+def _folder_name(suite: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", suite_path(suite).stem)
+
+
+def _default_run_id(nightly: bool, stored: bool) -> str:
+    if not (nightly or stored):
+        return "local"
+    now = datetime.now(UTC)
+    fresh = f"{now.astimezone():%Y-%m-%d}" if nightly else f"{now:%Y%m%dT%H%M%SZ}"
+    return os.environ.setdefault(_RUN_ID_VARIABLE, fresh)

@@ -1,0 +1,14 @@
+rule compare_outputs:
+    input:
+        AUDITED,
+        record("reference"),
+        record("outputs"),
+    output:
+        record=f"{RUN}/records/compare/{JOB}.json",
+    log:
+        f"{RUN}/logs/compare/{JOB}.log",
+    threads: lambda wildcards: group_of(wildcards).threads
+    params:
+        spec=spec("compare"),
+    script:
+        "../scripts/compare_outputs.py"

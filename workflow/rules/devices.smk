@@ -1,0 +1,27 @@
+rule validate_devices:
+    output:
+        record=f"{RUN}/records/validate/all-{{digest}}.json",
+    log:
+        f"{RUN}/logs/validate-{{digest}}.log",
+    localrule: True
+    params:
+        spec=spec("validate"),
+    script:
+        "../scripts/validate_devices.py"
+
+
+rule audit_devices:
+    input:
+        validation=record("validate"),
+    output:
+        table=f"{RUN}/audit.parquet",
+        record=f"{RUN}/records/audit.json",
+    log:
+        f"{RUN}/logs/audit.log",
+    localrule: True
+    script:
+        "../scripts/audit_devices.py"
+
+
+# Jobs wait for the audit to pass, but a new audit is no reason to redo them.
+AUDITED = ancient(rules.audit_devices.output.record)

@@ -1,0 +1,13 @@
+rule compute_references:
+    input:
+        AUDITED,
+        record("inputs"),
+    output:
+        record=f"{RUN}/records/reference/{JOB}.json",
+    log:
+        f"{RUN}/logs/reference/{JOB}.log",
+    threads: lambda wildcards: group_of(wildcards).threads
+    params:
+        spec=spec("reference"),
+    script:
+        "../scripts/compute_references.py"
