@@ -6,7 +6,7 @@ import numpy as np
 
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
-from gemmcheck.exact.reference import reference_of
+from gemmcheck.exact.reference import reference_of, sums_of
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.judging import Judge
@@ -19,7 +19,7 @@ from gemmcheck.problems.operation import Operation, Tensor, Terms, operation_of
 def reference(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Array:
     """The operation's result in float64 (or complex128), before any rounding to an output type."""
     operation = operation_of(a, b, **terms)
-    return operation.unflatten(operation.epilogue.apply(reference_of(operation.a, operation.b).sums))
+    return operation.unflatten(operation.epilogue.apply(sums_of(operation.a, operation.b)))
 
 
 class Checker:

@@ -1,32 +1,44 @@
-"""Cutting a product into pieces whose working memory doesn't grow with k."""
+"""Cutting a product into pieces whose working memory doesn't grow with k. Only shapes decide the cuts."""
 
 import math
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gemmcheck.formats.catalog import Floats
+from gemmcheck.formats.catalog import Array
 from gemmcheck.problems.operand import Operand
 
 Tile = tuple[slice, slice, slice]  # batches, rows, columns
 
 _TILE_SIDE = 4096
-_OPERAND_ELEMENTS = 2**22
 _CHECKPOINTS = 8
+_SHORTEST_STEP, _LONGEST_STEP = 256, 8192
+_PIECE = 2**18  # elements that stay in cache between one loop and the next
+_CACHE_LINE = 64
 
 
 def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def k_steps(a: Operand, b: Operand) -> list[slice]:
-    """Running sums are seen at the end of each step. The steps depend on the shapes alone."""
+def k_stretches(a: Operand, b: Operand) -> list[list[slice]]:
+    """Steps along k, in a few stretches. Running sums are seen at the end of each stretch."""
     k = a.values.shape[2]
-    side = min(_TILE_SIDE, max(1, a.values.shape[1], b.values.shape[1]))
-    step = max(256, min(k // _CHECKPOINTS, _OPERAND_ELEMENTS // side))
+    narrow, wide = sorted(min(_TILE_SIDE, max(1, side.values.shape[1])) for side in (a, b))
+    # A skinny product is bound by memory, so its blocks stay in cache. A fat one pays for each step's sums.
+    elements = 2**21 if narrow < 256 else 2**23
     whole_blocks = math.lcm(a.block, b.block)
-    return spans(k, -(-step // whole_blocks) * whole_blocks)
+    stretch = max(_SHORTEST_STEP, k // _CHECKPOINTS)
+    count = -(-stretch // min(_LONGEST_STEP, elements // wide))
+    steps = spans(k, -(-stretch // (count * whole_blocks)) * whole_blocks)
+    return [steps[group] for group in spans(len(steps), count)]
+
+
+def k_steps(a: Operand, b: Operand) -> list[slice]:
+    return [step for stretch in k_stretches(a, b) for step in stretch]
 
 
 def tiles(a: Operand, b: Operand) -> Iterator[Tile]:
@@ -35,13 +47,22 @@ def tiles(a: Operand, b: Operand) -> Iterator[Tile]:
     return product(spans(batch, batches), spans(m, _TILE_SIDE), spans(n, _TILE_SIDE))
 
 
+def pieces(shape: tuple[int, ...], multiple: int = 1) -> list[slice]:
+    """Rows of a [batch, rows, columns] block, one thread's task at a time. Each piece is contiguous."""
+    batch, rows, columns = shape
+    step = max(1, rows if batch > 1 else _PIECE // max(1, columns))
+    return spans(rows, -(-step // multiple) * multiple)
+
+
 class Scratch:
-    """A float64 buffer that is reused, since touching fresh memory costs more than filling it."""
+    """A buffer that is reused, since touching fresh memory costs more than filling it."""
 
-    def __init__(self) -> None:
-        self._buffer = np.empty(0)
+    def __init__(self, dtype: DTypeLike = np.float64) -> None:
+        self._buffer: Array = np.empty(0, dtype)
 
-    def shaped(self, shape: tuple[int, ...]) -> Floats:
-        if self._buffer.size < math.prod(shape):
-            self._buffer = np.empty(math.prod(shape))
-        return self._buffer[: math.prod(shape)].reshape(shape)
+    def shaped(self, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
+        size, itemsize = math.prod(shape), self._buffer.itemsize
+        if self._buffer.size < size:
+            roomy = np.empty(size + _CACHE_LINE, self._buffer.dtype)
+            self._buffer = roomy[-roomy.ctypes.data % _CACHE_LINE // itemsize :]
+        return self._buffer[:size].reshape(shape)

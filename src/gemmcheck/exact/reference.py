@@ -1,17 +1,17 @@
 """The reference product, and the sizes of its sums that the limits are made from."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Scratch, k_steps, tiles
-from gemmcheck.exact.doubles import balanced, leading_bits
-from gemmcheck.exact.rows import RowSizes, load, nominal_squares
+from gemmcheck.exact.blocks import k_steps, tiles
+from gemmcheck.exact.doubles import Rescaled, balanced
+from gemmcheck.exact.engines.float64 import Float64
+from gemmcheck.exact.product import Product, Progress, product_of
+from gemmcheck.exact.rows import nominal_squares
 from gemmcheck.formats.catalog import Array, Floats
-from gemmcheck.jit import compiled
 from gemmcheck.problems.epilogue import Index
 from gemmcheck.problems.operand import Operand
 
@@ -48,7 +48,7 @@ class Reference:
     largest: Outer  # at least the largest product
     error: Outer  # bounds the error of `sums`, beyond its final rounding to float64
     exact: bool  # whether `sums` has no error at all
-    engine: str = "float64"  # what made `sums`
+    engine: str = Float64.name  # what made `sums`; several are joined by +
 
     def tensors(self) -> dict[str, Array]:
         tensors = {"sums": self.sums, "peak": self.peak, "exact": np.asarray(self.exact, np.int8)}
@@ -68,57 +68,57 @@ class Reference:
         return cls(tensors["sums"], tensors["peak"], exact=bool(tensors["exact"]), engine=engine, **outers)
 
 
-def reference_of(a: Operand, b: Operand, progress: Callable[[float], None] | None = None) -> Reference:
-    """Exact wherever the sums fit 53 bits, and so the same bits in any order."""
+def reference_of(a: Operand, b: Operand, progress: Progress | None = None) -> Reference:
+    """Certified, and exact wherever the sums fit 53 bits. `progress` is told the share that is done."""
+    progress = progress or _unwatched
     with np.errstate(all="ignore"):
-        made = _double_reference(a, b) if "f64" in (a.format.name, b.format.name) else _reference(a, b)
-    if progress:
-        progress(1.0)
-    return made
+        reference = (_double_reference if _has_doubles(a, b) else _reference)(a, b, progress)
+    progress(1.0)
+    return reference
 
 
-def _reference(a: Operand, b: Operand) -> Reference:
-    (batch, m, k), n = a.values.shape, b.values.shape[1]
-    sums, peak = np.zeros((batch, m, n)), np.zeros((batch, m, n))
-    a_rows, b_rows = RowSizes.empty(batch, m), RowSizes.empty(batch, n)
-    left, right, partial = Scratch(), Scratch(), Scratch()
-    for batches, rows, columns in tiles(a, b):
-        tile = (batches, rows, columns)
-        for steps in k_steps(a, b):
-            x = load(
-                a.part(batches, rows, steps), left, None if columns.start else a_rows.table[:, batches, rows]
-            )
-            y = load(
-                b.part(batches, columns, steps),
-                right,
-                None if rows.start else b_rows.table[:, batches, columns],
-            )
-            _add(np.matmul(x, y.swapaxes(1, 2), out=partial.shaped(sums[tile].shape)), sums[tile], peak[tile])
+def sums_of(a: Operand, b: Operand) -> Floats:
+    """A reference's sums, without what only the limits need."""
+    if _has_doubles(a, b):
+        return reference_of(a, b).sums
+    with np.errstate(all="ignore"):
+        return product_of(a, b, False, _unwatched).sums
+
+
+def _has_doubles(a: Operand, b: Operand) -> bool:
+    return "f64" in (a.format.name, b.format.name)
+
+
+def _unwatched(share: float) -> None:
+    pass
+
+
+def _reference(a: Operand, b: Operand, progress: Progress) -> Reference:
+    product, k = product_of(a, b, True, progress), a.values.shape[2]
+    a_rows, b_rows = product.a_rows, product.b_rows
+    assert product.peak is not None
     spread = Outer.of_rows(a_rows.norm4, b_rows.norm4)
     if a_rows.kurtosis(k) * b_rows.kurtosis(k) > _LARGEST_OVERSTATEMENT**4:
         spread = Outer(_exact_spread(a, b), np.ones((1, 1, 1)))
-    exact = a_rows.span() * b_rows.span() < 2.0**53
-    # Σ|a·b| is at most √k times the spread, and k additions each lose at most the roundoff of that.
-    error = Outer(spread.left, spread.right * (k * _ROUNDOFF * math.sqrt(k)))
+    if product.exact:
+        error = Outer.of_rows(np.zeros(a_rows.finite.shape), np.zeros(b_rows.finite.shape))
+    else:  # Σ|a·b| is at most √k times the spread
+        error = Outer(spread.left, spread.right * (_relative_error(product) * math.sqrt(k)))
     return Reference(
-        sums=sums,
-        peak=peak,
+        sums=product.sums,
+        peak=product.peak,
         spread=spread,
         grid=Outer.of_rows(a_rows.grid, b_rows.grid),
         largest=Outer.of_rows(a_rows.largest, b_rows.largest),
-        error=Outer.of_rows(np.zeros((batch, m)), np.zeros((batch, n))) if exact else error,
-        exact=exact,
+        error=error,
+        exact=product.exact,
+        engine="+".join(sorted(product.engines)) or Float64.name,
     )
 
 
-@compiled
-def _add(partial: Floats, sums: Floats, peak: Floats) -> None:
-    for batch in range(sums.shape[0]):
-        for row in range(sums.shape[1]):
-            addends, totals, peaks = partial[batch, row], sums[batch, row], peak[batch, row]
-            for column in range(len(totals)):
-                totals[column] += addends[column]
-                peaks[column] = max(peaks[column], abs(totals[column]))
+def _relative_error(product: Product) -> float:
+    """Of a sum, relative to Σ|a·b|."""
+    return product.depth * _ROUNDOFF / (1 - product.depth * _ROUNDOFF)
 
 
 def _exact_spread(a: Operand, b: Operand) -> Floats:
@@ -133,30 +133,38 @@ def _exact_spread(a: Operand, b: Operand) -> Floats:
     return np.sqrt(squares, out=squares)
 
 
-def _double_reference(a: Operand, b: Operand) -> Reference:
-    """A float64 kernel needs a better reference than float64: leading bits multiply exactly, and the rest is small."""
-    x, y, x_exponents, y_exponents = balanced(a.dense(), b.dense())
-    plain = _reference(Operand(x), Operand(y))
-    k = x.shape[2]
-    sums, error = plain.sums, 0.0
-    if not plain.exact:
-        bits = (53 - k.bit_length()) // 2
-        x_top, y_top = leading_bits(x, bits), leading_bits(y, bits).swapaxes(1, 2)
-        rest = x_top @ (y.swapaxes(1, 2) - y_top) + (x - x_top) @ y.swapaxes(1, 2)
-        sums = np.where(np.isfinite(sums), x_top @ y_top + rest, sums)
-        error = (k + 1) * _ROUNDOFF * k * 2.0**-bits  # the rest is 2k terms, each at most 2^-(bits + 1)
-    exponents = x_exponents[:, :, None] + y_exponents[:, None, :]
-    scale = Outer.of_rows(np.ldexp(1.0, x_exponents), np.ldexp(1.0, y_exponents))
+def _double_reference(a: Operand, b: Operand, progress: Progress) -> Reference:
+    x, y = balanced(a, b)
+    plain = _reference(x, y, lambda share: progress(share / 4))
+    sums, error = (plain.sums, 0.0) if plain.exact else _refined(plain.sums, x, y, progress)
+    exponents = x.exponents + y.exponents.swapaxes(1, 2)
+    restored_sums = np.ldexp(sums, exponents)
 
     def restored(outer: Outer) -> Outer:
-        return Outer(outer.left * scale.left, outer.right * scale.right)
+        return Outer(np.ldexp(outer.left, x.exponents), np.ldexp(outer.right, y.exponents.swapaxes(1, 2)))
 
     return replace(
         plain,
-        sums=np.ldexp(sums, exponents),
+        sums=restored_sums,
         peak=np.ldexp(plain.peak, exponents),
         spread=restored(plain.spread),
         grid=restored(plain.grid),
         largest=restored(plain.largest),
-        error=Outer(scale.left * error, scale.right),
+        error=restored(Outer(np.array(error), np.array(1.0))),
+        # The last step may underflow or overflow.
+        exact=plain.exact and np.array_equal(np.ldexp(restored_sums, -exponents), sums, equal_nan=True),
     )
+
+
+def _refined(sums: Floats, x: Rescaled, y: Rescaled, progress: Progress) -> tuple[Floats, float]:
+    """Better than float64, with its error bound: the leading bits multiply exactly, and the rest is small."""
+    k = x.values.shape[2]
+    bits = (53 - k.bit_length()) // 2
+    x_leading, y_leading = (replace(side, share="leading", bits=bits) for side in (x, y))
+    x_rest, y_rest = (replace(side, share="rest", bits=bits) for side in (x, y))
+    total = np.zeros(sums.shape)
+    for done, pair in enumerate([(x_leading, y_rest), (x_rest, y), (x_leading, y_leading)], 1):
+        product = product_of(*pair, False, lambda share, done=done: progress((done + share) / 4))  # type: ignore[misc]
+        total += product.sums
+    # The rest is 2k terms, each at most 2^-(bits + 1).
+    return np.where(np.isfinite(sums), total, sums), _relative_error(product) * k * 2.0**-bits

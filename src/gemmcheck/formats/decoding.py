@@ -8,7 +8,7 @@ import numpy as np
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled
 
-_TILE = 64
+_CACHE_LINE = 8  # float64 values
 
 
 def decode(values: Array, out: Floats | None = None) -> Floats:
@@ -22,7 +22,7 @@ def decode(values: Array, out: Floats | None = None) -> Floats:
     codes = values.view(f"u{values.itemsize}")
     codes.flags.writeable = False  # one compiled signature serves mapped files and users' arrays
     along_rows = abs(values.strides[2]) <= abs(values.strides[1]) or values.shape[1] == 1
-    _look_up(codes, _table(values.dtype), out, max(1, values.shape[2]) if along_rows else _TILE)
+    (_look_up if along_rows else _look_up_transposed)(codes, _table(values.dtype), out)
     return out
 
 
@@ -34,13 +34,24 @@ def _table(dtype: np.dtype[Any]) -> Floats:
 
 
 @compiled
-def _look_up(codes: Array, table: Floats, out: Floats, width: int) -> None:
-    """Strips of `width` columns keep a transposed source in cache."""
+def _look_up(codes: Array, table: Floats, out: Floats) -> None:
     batches, rows, columns = codes.shape
     for batch in range(batches):
-        for start in range(0, columns, width):
+        for row in range(rows):
+            for column in range(columns):
+                out[batch, row, column] = table[codes[batch, row, column]]
+
+
+@compiled
+def _look_up_transposed(codes: Array, table: Floats, out: Floats) -> None:
+    """Reads a few columns side by side, so that each cache line of `out` is written in one go."""
+    batches, rows, columns = codes.shape
+    for batch in range(batches):
+        for strip in range(columns // _CACHE_LINE):
             for row in range(rows):
-                source = codes[batch, row, start : start + width]
-                target = out[batch, row, start : start + width]
-                for column in range(len(source)):
-                    target[column] = table[source[column]]
+                for offset in range(_CACHE_LINE):
+                    column = np.uint64(strip * _CACHE_LINE + offset)
+                    out[batch, row, column] = table[codes[batch, row, column]]
+        for last in range(columns - columns % _CACHE_LINE, columns):
+            for row in range(rows):
+                out[batch, row, last] = table[codes[batch, row, last]]
