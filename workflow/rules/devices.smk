@@ -24,4 +24,4 @@ rule audit_devices:
 
 
 # Jobs wait for the audit to pass, but a new audit is no reason to redo them.
-AUDITED = ancient(rules.audit_devices.output.record)
+AUDITED = ancient(f"{RUN}/records/audit.json")
