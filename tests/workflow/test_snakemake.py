@@ -39,7 +39,7 @@ def test_a_users_day_in_a_new_folder(tmp_path):
         assert (folder / name).stat().st_size
 
     idle = snakemake()
-    assert (idle.returncode, idle.jobs, idle.stdout) == (0, ["gate"], first.stdout)
+    assert (idle.returncode, idle.jobs, idle.stdout) == (0, ["gate", "gate_device"], first.stdout)
 
     # A wrong output with an old date, and Snakemake's own memory gone.
     for path in folder.glob("outputs/host/*"):

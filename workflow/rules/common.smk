@@ -1,8 +1,10 @@
 import sys
+from contextlib import ExitStack
 
 from gemmcheck.bundle import ROOT
 from gemmcheck.errors import InputError
-from gemmcheck.stages import upkeep
+from gemmcheck.stages import claims, upkeep
+from gemmcheck.stages.cluster import gpu_request, resources_of
 from gemmcheck.stages.plan import plans_for
 from gemmcheck.stages.settings import settings_from
 
@@ -10,14 +12,18 @@ from gemmcheck.stages.settings import settings_from
 configfile: ROOT / "config/config.yaml"
 
 
+LOCKS = ExitStack()  # held until this process ends
 try:
+    if not workflow.is_main_process:
+        LOCKS.enter_context(claims.joined())
     SETTINGS = settings_from(config)
     PLANS = plans_for(SETTINGS)
+    GPUS = {hw: gpu_request(plan) for hw, plan in PLANS.items()}
     if workflow.is_main_process:
-        upkeep.require_disk(PLANS.values())
-        for plan in PLANS.values():
-            upkeep.forget_lost_work(plan)
-except InputError as error:
+        LOCKS.enter_context(
+            upkeep.prepared(PLANS.values(), SETTINGS, dry_run=workflow.output_settings.dryrun)
+        )
+except (InputError, OSError) as error:
     sys.exit(f"gemmcheck: {error}")
 
 RUN = f"results/{{hw}}/{SETTINGS.suite_name}"
@@ -31,7 +37,9 @@ wildcard_constraints:
 
 
 def spec(stage):
-    return lambda wildcards: PLANS[wildcards.hw].spec(stage, wildcards.get("group"))
+    return lambda wildcards: PLANS[wildcards.hw].confirmed_spec(
+        stage, wildcards.get("group"), wildcards.digest
+    )
 
 
 def record(stage):
@@ -40,6 +48,24 @@ def record(stage):
 
 def group_of(wildcards):
     return PLANS[wildcards.hw].groups[wildcards.group]
+
+
+def job_resources(stage):
+    def resource(name):
+        return lambda wildcards, attempt: resources_of(PLANS[wildcards.hw], stage, wildcards.group, attempt)[
+            name
+        ]
+
+    return {name: resource(name) for name in ("mem_mb", "runtime")}
+
+
+def gpu_resources():
+    """Only those that are set, since even None would hide the profile's default."""
+
+    def resource(name):
+        return lambda wildcards: GPUS[wildcards.hw][name]
+
+    return {name: resource(name) for request in GPUS.values() for name in request}
 
 
 onstart:

@@ -8,6 +8,8 @@ rule compare_outputs:
     log:
         f"{RUN}/logs/compare/{JOB}.log",
     threads: lambda wildcards: group_of(wildcards).threads
+    resources:
+        **job_resources("compare"),
     params:
         spec=spec("compare"),
     script:

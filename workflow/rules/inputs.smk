@@ -5,6 +5,8 @@ rule generate_inputs:
         record=f"{RUN}/records/inputs/{JOB}.json",
     log:
         f"{RUN}/logs/inputs/{JOB}.log",
+    resources:
+        **job_resources("inputs"),
     params:
         spec=spec("inputs"),
     script:

@@ -7,6 +7,9 @@ rule obtain_outputs:
     log:
         f"{RUN}/logs/outputs/{JOB}.log",
     threads: lambda wildcards: group_of(wildcards).threads
+    resources:
+        **job_resources("outputs"),
+        **gpu_resources(),
     params:
         spec=spec("outputs"),
     script:

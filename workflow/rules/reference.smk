@@ -7,6 +7,8 @@ rule compute_references:
     log:
         f"{RUN}/logs/reference/{JOB}.log",
     threads: lambda wildcards: group_of(wildcards).threads
+    resources:
+        **job_resources("reference"),
     params:
         spec=spec("reference"),
     script:

@@ -19,7 +19,7 @@ class Cached:
 def cached(path: Path, made_from: Mapping[str, str], build: Callable[[Path], None]) -> Cached:
     """The file, built again unless it is whole and was made from the same things. Other jobs wait for it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".seal").open("a+b") as seal:
+    with seal_of(path).open("a+b") as seal:
         fcntl.flock(seal, fcntl.LOCK_EX)
         seal.seek(0)
         if path.is_file() and seal.read() == _seal(made_from, sha256 := file_digest(path)):
@@ -28,6 +28,11 @@ def cached(path: Path, made_from: Mapping[str, str], build: Callable[[Path], Non
         seal.truncate(0)
         seal.write(_seal(made_from, sha256 := file_digest(path)))
         return Cached(path, sha256, reused=False)
+
+
+def seal_of(path: Path) -> Path:
+    """The file that vouches for a cached one, and is locked while that is built."""
+    return path.with_suffix(".seal")
 
 
 def _seal(made_from: Mapping[str, str], sha256: str) -> bytes:

@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.problems.identity import inputs_key, problem_id
 from gemmcheck.problems.problem import Problem
 from gemmcheck.provenance.digests import digest_of
+from gemmcheck.stages.needs import memory_bytes, most_seconds, seconds
 
 _JOB_SECONDS = 10.0  # of work on one core, against about a second to start a job
 _MOST_THREADS = 16
+_START_MINUTES = 10  # with Numba's cache cold, on a slow shared file system
+_START_MEGABYTES = 2000  # Snakemake twice over, Python, Numba and a kernel's library
+_THREAD_MEGABYTES = 200
 
 
 @dataclass(frozen=True)
@@ -29,34 +32,18 @@ class Group:
         return digest_of(list(self.problems))[:10]
 
     @property
-    def seconds(self) -> float:
-        return sum(map(seconds, self.members))
-
-    @property
     def threads(self) -> int:
         """More than one only pays for a large product."""
         return min(_MOST_THREADS, math.ceil(max(map(seconds, self.members)) / 2))
 
+    @property
+    def megabytes(self) -> int:
+        largest = math.ceil(max(map(memory_bytes, self.members)) / 1e6)
+        return _START_MEGABYTES + _THREAD_MEGABYTES * self.threads + largest
 
-def seconds(problem: Problem) -> float:
-    """A rough time for the slowest stage on one core."""
-    elements = problem.batch * problem.m * problem.n
-    return 0.03 + problem.k * 1e-5 + elements * (5e-8 + problem.k / 2e10) + input_bytes(problem) * 5e-9
-
-
-def input_bytes(problem: Problem) -> int:
-    a, b = (FORMATS[name].dtype.itemsize for name in (problem.a_format, problem.b_format))
-    c = output_bytes(problem) if problem.beta else 0
-    return problem.batch * problem.k * (problem.m * a + problem.n * b) + c
-
-
-def output_bytes(problem: Problem) -> int:
-    return problem.batch * problem.m * problem.n * FORMATS[problem.d_format].dtype.itemsize
-
-
-def reference_bytes(problem: Problem) -> int:
-    """The sums and their peaks."""
-    return problem.batch * problem.m * problem.n * (32 if FORMATS[problem.d_format].kind == "complex" else 16)
+    def minutes(self, passes: int) -> int:
+        """A time limit for a job that goes through each problem this many times."""
+        return _START_MINUTES + math.ceil(passes * sum(map(most_seconds, self.members)) / 60)
 
 
 def grouped(problems: Iterable[Problem]) -> list[Group]:

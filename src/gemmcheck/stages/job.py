@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from gemmcheck.errors import InputError
 from gemmcheck.problems.identity import problem_from
 from gemmcheck.problems.problem import Problem
+from gemmcheck.stages.claims import joined
 
 
 class Job(Protocol):
@@ -22,9 +23,13 @@ class Job(Protocol):
 def explained(job: Job) -> Iterator[None]:
     """A failure that the user can put right goes to the job's log, which ends the run's output."""
     try:
-        yield
+        with joined():
+            yield
     except (InputError, OSError) as error:
-        Path(job.log[0]).write_text(f"{error}\n", encoding="utf-8")
+        try:
+            Path(job.log[0]).write_text(f"{error}\n", encoding="utf-8")
+        except OSError:  # the disk is full
+            print(f"gemmcheck: {error}", file=sys.stderr)
         sys.exit(1)
 
 

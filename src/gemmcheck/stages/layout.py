@@ -37,6 +37,11 @@ class RunFolder:
     def logs(self) -> Path:
         return self.path / "logs"
 
+    @property
+    def passed(self) -> Path:
+        """An empty file, there only if the latest run passed."""
+        return self.logs / "passed"
+
     def inputs(self, problem: str) -> Path:
         """A link into the cache, for users' own kernels to read."""
         return self.path / "inputs" / f"{problem}{SUFFIX}"

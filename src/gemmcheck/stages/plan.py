@@ -18,6 +18,7 @@ from gemmcheck.problems.identity import problem_id, stated_fields
 from gemmcheck.problems.listing import Listing
 from gemmcheck.problems.suites import load_suite, suite_path
 from gemmcheck.problems.targeting import Skipped, on_device
+from gemmcheck.problems.type_names import type_name
 from gemmcheck.provenance.digests import digest_of, file_digest
 from gemmcheck.provenance.record import digests
 from gemmcheck.stages.groups import grouped
@@ -63,6 +64,14 @@ class Plan:
         name = f"{group or 'all'}-{digest_of(self.spec(stage, group))[:12]}"
         return self.folder.records / stage / f"{name}.json"
 
+    def confirmed_spec(self, stage: str, group: str | None, digest: str) -> Spec:
+        """The spec of the job with this digest. A cluster job works it out again, perhaps hours later."""
+        if not self.record(stage, group).stem.endswith(f"-{digest}"):
+            raise InputError(
+                "gemmcheck, the suite or an output changed after this job was planned; run again"
+            )
+        return self.spec(stage, group)
+
     def records(self) -> Iterator[Path]:
         yield from (self.record(stage) for stage in ("validate", "plan"))
         yield from (self.record(stage, group) for stage in GROUP_STAGES for group in self.groups)
@@ -102,13 +111,15 @@ class Plan:
             "device": self._device | {"name": self.device.name},
             "suite": settings.suite_name,
             "suite_file": digests([suite_path(settings.suite).expanduser()]),
+            "type": settings.type,
             "run_id": settings.run_id,
             "stand_in": settings.stand_in,
             "store": settings.store
             and {"folder": str(settings.store), "acceptances": acceptance_digest(settings.store)},
             "problems": problems,
             "skipped": [
-                {"problem": problem_id(entry.problem), "reason": entry.reason} for entry in self.skipped
+                {"problem": problem_id(skip.problem), "type": type_name(skip.problem), "reason": skip.reason}
+                for skip in self.skipped
             ],
             "unsupported": [asdict(entry) for entry in self.listing.unsupported],
             "strays": [

@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from humanfriendly import InvalidSize, parse_size
 
 from gemmcheck.devices.document import key_of
 from gemmcheck.devices.library import device_files
@@ -31,6 +34,9 @@ class Settings:
     run_id: str
     device_lib: tuple[Path, ...]
     print_max: int
+    cache_limit: int | None
+    gpu_partition: tuple[str, ...]
+    gpu_type: tuple[str, ...]
 
     @property
     def suite_name(self) -> str:
@@ -65,6 +71,9 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         run_id=text.get("run_id") or _default_run_id(nightly, "store" in text),
         device_lib=folders,
         print_max=int(text["print_max"]),
+        cache_limit=_cache_limit(text["cache_limit"]) if "cache_limit" in text else None,
+        gpu_partition=_listed(text.get("gpu_partition")),
+        gpu_type=_listed(text.get("gpu_type")),
     )
     for kernel in settings.kernel:
         if kernel not in KERNELS:
@@ -79,6 +88,8 @@ def _text(key: str, value: object) -> str:
     """An unset shell variable leaves a key empty, and Snakemake reads 1.10 as the number 1.1."""
     if isinstance(value, float):
         raise InputError(f"{key}={value} was read as a number, which may have changed it; add a letter or ./")
+    if isinstance(value, dict):
+        value = [f"{name}:{item or ''}" for name, item in value.items()]
     text = ",".join(map(str, value)) if isinstance(value, list) else str("" if value is None else value)
     if not text.strip(", "):
         raise InputError(f"config key {key} is empty; give it a value, or leave it out")
@@ -87,6 +98,14 @@ def _text(key: str, value: object) -> str:
 
 def _listed(text: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (part.strip() for part in (text or "").split(",")))))
+
+
+def _cache_limit(text: str) -> int:
+    """A bare number is refused, since as bytes it is never what was meant."""
+    with suppress(InvalidSize):
+        if text.strip()[-1].isalpha():
+            return int(parse_size(text))
+    raise InputError(f"cache_limit must be a size with its unit, such as 200GB or 1.5TiB, not {text!r}")
 
 
 def _folder_name(suite: str) -> str:

@@ -1,43 +1,81 @@
-"""Keeping results/ true to the plan."""
+"""Keeping results/ true to the plan. Only a run's main process does this."""
 
+import math
 import shutil
-from collections.abc import Collection
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gemmcheck.errors import InputError
 from gemmcheck.provenance.record import read_record
-from gemmcheck.stages.groups import input_bytes, output_bytes, reference_bytes
-from gemmcheck.stages.layout import PRODUCTS, RESULTS, cached_inputs, cached_reference
-from gemmcheck.stages.plan import Plan
+from gemmcheck.stages import claims
+from gemmcheck.stages.disk import make_room
+from gemmcheck.stages.layout import PRODUCTS, RESULTS
+from gemmcheck.stages.plan import GROUP_STAGES, Plan
+from gemmcheck.stages.settings import Settings
+from gemmcheck.stages.supplied import content_of
+
+_TURNS = RESULTS / ".upkeep.lock"
+_ABANDONED_SECONDS = 24 * 3600  # a store has no locks, so only age tells that a file's writer is dead
+
+
+@contextmanager
+def prepared(plans: Collection[Plan], settings: Settings, dry_run: bool = False) -> Iterator[None]:
+    """Holds the plans' folders, having cleared up after any run that was killed in them."""
+    folders = [plan.folder.path for plan in plans]
+    with ExitStack() as held:
+        with claims.one_at_a_time(_TURNS):
+            held.enter_context(claims.claimed(folders))
+        for plan in plans:
+            claims.outlast_orphans(plan.folder.path)
+            _remove_partials(plan.folder.path)
+            plan.folder.passed.unlink(missing_ok=True)
+        if settings.store:
+            _remove_partials(settings.store, before=time.time() - _ABANDONED_SECONDS)
+        with claims.one_at_a_time(_TURNS):
+            make_room(plans, None if dry_run else settings.cache_limit)
+        for plan in plans:
+            forget_lost_work(plan)
+        claims.admit_jobs(folders)
+        yield
+
+
+def _remove_partials(folder: Path, before: float = math.inf) -> None:
+    for path in folder.rglob(".*.partial"):
+        with suppress(FileNotFoundError, PermissionError):  # in a store, they may be another user's
+            if path.lstat().st_mtime < before:
+                path.unlink()
 
 
 def forget_lost_work(plan: Plan) -> None:
-    """Drop each record that is damaged or whose files are gone, so that Snakemake makes it again."""
+    """Drop each record that is damaged or whose files are, so that Snakemake makes it again.
+
+    Files are hashed only where a job is about to use them, so a run with nothing to do stays quick.
+    """
     for path in plan.records():
-        try:
-            whole = path.exists() and all(Path(file).exists() for file in read_record(path).outputs)
-        except InputError:
-            whole = False
-        if not whole:
+        if not _has_its_files(path):
             path.unlink(missing_ok=True)
+    for group in plan.groups:
+        records = [plan.record(stage, group) for stage in GROUP_STAGES]
+        if not all(path.exists() for path in records):
+            for path in filter(Path.exists, records):
+                _forget_if_changed(path)
 
 
-def require_disk(plans: Collection[Plan]) -> None:
-    needs: dict[Path, int] = {}
-    for plan in plans:
-        for group in plan.groups.values():
-            for name, problem in group.problems.items():
-                needs |= {
-                    cached_inputs(problem): input_bytes(problem),
-                    cached_reference(problem): reference_bytes(problem),
-                }
-                needs |= {plan.folder.output(kernel, name): output_bytes(problem) for kernel in plan.kernels}
-    needed = sum(size for path, size in needs.items() if not path.exists())
-    free = shutil.disk_usage(RESULTS if RESULTS.exists() else Path()).free
-    if needed > free:
-        raise InputError(
-            f"this run needs {needed / 2**30:,.1f} GiB in {RESULTS}/, and {free / 2**30:,.1f} GiB are free"
-        )
+def _has_its_files(record: Path) -> bool:
+    try:
+        return all(Path(file).exists() for file in read_record(record).outputs)
+    except InputError:
+        return False
+
+
+def _forget_if_changed(record: Path) -> None:
+    for file, sha256 in read_record(record).outputs.items():
+        if content_of(Path(file)) != sha256:
+            print(f"gemmcheck: {file} is not as it was written, so it will be made again", file=sys.stderr)
+            record.unlink(missing_ok=True)
 
 
 def clear_outdated(plan: Plan) -> None:
@@ -55,6 +93,6 @@ def clear_outdated(plan: Plan) -> None:
 
 def last_words(plan: Plan) -> str:
     """The summary, or else why the run stopped before there was one."""
-    return "".join(
-        dict.fromkeys(log.read_text(encoding="utf-8") for log in sorted(plan.folder.logs.rglob("*.log")))
-    )
+    logs = (log.read_text(encoding="utf-8") for log in sorted(plan.folder.logs.rglob("*.log")))
+    said = "".join(dict.fromkeys(logs))
+    return said or f"{plan.device.key}: stopped before it had a verdict; the errors above say why\n"

@@ -1,0 +1,58 @@
+"""The time, disk and memory that a problem needs, worked out from its size."""
+
+import math
+
+from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.problems.problem import Problem, Scaling
+
+_HEADER = 2048
+
+
+def seconds(problem: Problem) -> float:
+    """A rough time for the slowest stage on one core."""
+    elements = _elements(problem)
+    return 0.03 + problem.k * 1e-5 + elements * (5e-8 + problem.k / 2e10) + input_bytes(problem) * 5e-9
+
+
+def most_seconds(problem: Problem) -> float:
+    """With room for a slow node, a kernel's start-up, a diagnosis, and the emulation of a small product."""
+    usual = seconds(problem)
+    return 5 + 10 * usual + min(100 * usual, 180)
+
+
+def input_bytes(problem: Problem) -> int:
+    """At least the file's size, as are the next two."""
+    a = _operand_bytes(problem, problem.m, problem.a_format, problem.a_scale)
+    b = _operand_bytes(problem, problem.n, problem.b_format, problem.b_scale)
+    c = output_bytes(problem) if problem.beta else 0
+    return _HEADER + a + b + c + 32 * max(problem.m, problem.n)  # with bias and alpha vectors
+
+
+def output_bytes(problem: Problem) -> int:
+    return _HEADER + _elements(problem) * FORMATS[problem.d_format].dtype.itemsize
+
+
+def reference_bytes(problem: Problem) -> int:
+    """The sums and their peaks, and a few figures for each row and column."""
+    width = 32 if FORMATS[problem.d_format].kind == "complex" else 16
+    return _HEADER + width * (_elements(problem) + 8 * problem.batch * (problem.m + problem.n))
+
+
+def memory_bytes(problem: Problem) -> int:
+    """Enough for any stage, since each rebuilds a cached file that it finds damaged."""
+    parts = 4 if FORMATS[problem.d_format].kind == "complex" else 1
+    decoded = 8 * parts * problem.batch * problem.k * (problem.m + problem.n)
+    return 2 * (input_bytes(problem) + decoded) + 8 * reference_bytes(problem)
+
+
+def _elements(problem: Problem) -> int:
+    return problem.batch * problem.m * problem.n
+
+
+def _operand_bytes(problem: Problem, rows: int, format: str, scaling: Scaling | None) -> int:
+    size = rows * problem.k * FORMATS[format].dtype.itemsize
+    if scaling:
+        sides = ((rows, scaling.rows), (problem.k, scaling.block))
+        scales = math.prod(math.ceil(length / span) if span else 1 for length, span in sides)
+        size += scales * FORMATS[scaling.format].dtype.itemsize
+    return problem.batch * size
