@@ -65,7 +65,8 @@ class Trials:
         victim = Victim(case, ways["matrix unit"].astype(np.float64), noise, rng)
         unspoilt = encode(victim.values, case.output)
         for fault in faults_for(case, rng):
-            d = encode(fault.spoil(victim), case.output)
+            with np.errstate(invalid="ignore"):  # narrow partial sums may overflow
+                d = encode(fault.spoil(victim), case.output)
             if np.array_equal(d, unspoilt):
                 self.excluded["changed no value"] += 1
             elif victim.permits(d.astype(np.float64)):

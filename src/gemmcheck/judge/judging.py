@@ -1,26 +1,28 @@
 """From limits and an output to a verdict."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from gemmcheck.errors import InputError
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.catalog import Array, Format, format_of
-from gemmcheck.judge.compare import Comparison, Sharpness, compare, sharpness_of
+from gemmcheck.judge.compare import Comparison, Sharpness
 from gemmcheck.judge.diagnosis.failure import Failure
+from gemmcheck.judge.flushing import flushed_sums
 from gemmcheck.judge.limits import Limits
-from gemmcheck.judge.replay import SAMPLE, Points, spread_out
-from gemmcheck.judge.result import Cause, Mismatch, Origin, Result
+from gemmcheck.judge.replay import furthest_out, spread_out
+from gemmcheck.judge.result import Cause, Mismatch, Result
+from gemmcheck.judge.standard import Standard, outcome_of
+from gemmcheck.judge.statistics import shortened
 from gemmcheck.judge.verdicts import worst
+from gemmcheck.kernels.origins import Origin
 from gemmcheck.problems.arithmetic import Arithmetic
 from gemmcheck.problems.operation import Operation
 
 WORST_KEPT = 16
 _NEARLY_ALL = 0.9
-_FEWEST_FOR_RMS = 256
-_SECOND_LOOKS = 3
 
 
 class Judge:
@@ -33,30 +35,30 @@ class Judge:
         arithmetic: Arithmetic,
         lost_digits: Mapping[str, float] | None = None,
     ) -> None:
-        self._unreplayed = Limits(operation, reference, arithmetic, lost_digits or {})
-        self._sharpness: dict[Format, Sharpness] = {}
-
-    @cached_property
-    def limits(self) -> Limits:
-        return self._unreplayed.informed_by(spread_out(self._unreplayed.operation.shape))
+        flushed = flushed_sums(operation, arithmetic)
+        unreplayed = Limits(operation, reference, arithmetic, lost_digits or {}, flushed=flushed)
+        self._sample = unreplayed.replayed(spread_out(operation.shape))
+        self.limits = unreplayed.widened(self._sample)
+        self._standards: dict[Format, Standard] = {}
 
     def judge(self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT) -> Result:
         """`kept` is how many mismatches the result lists, or -1 for all."""
         operation, arithmetic = self.limits.operation, self.limits.arithmetic
         format = output_format(operation, d)
         d = operation.flatten(d)
-        if format not in self._sharpness:
-            self._sharpness[format] = sharpness_of(self.limits.everywhere, format)
-        sharpness = self._sharpness[format]
-        limits, comparison = self._compare(d, format, sharpness.unit)
-        if limits.floor > self.limits.floor:
-            sharpness = sharpness_of(limits.everywhere, format)
-        if _fails(comparison, limits):
+        outcome = outcome_of(d, self._standard(format))
+        limits, sharpness, comparison = (
+            outcome.standard.limits,
+            outcome.standard.sharpness,
+            outcome.comparison,
+        )
+        if outcome.fails:
             from gemmcheck.judge.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
 
             causes = diagnose(Failure(limits, d, format, comparison))
         else:
-            causes = _doubts(comparison, sharpness, d.size, format)
+            causes = shortened(limits, self._sample, d, format)
+            causes += _doubts(comparison, sharpness, d.size, format)
         return Result(
             verdict=worst(cause.verdict for cause in causes) if causes else "expected",
             causes=tuple(causes),
@@ -69,18 +71,12 @@ class Judge:
             ratios=comparison.ratios,
         )
 
-    def _compare(self, d: Array, format: Format, unit: float) -> tuple[Limits, Comparison]:
-        """The sample may have missed what is special about a few rows, so elements that fail are replayed too."""
-        limits = self.limits
-        comparison = compare(d, limits.everywhere, format, unit)
-        for _ in range(_SECOND_LOOKS):
-            if not _fails(comparison, limits) or d.size <= SAMPLE:
-                break
-            informed = limits.informed_by(furthest_out(comparison.ratios, SAMPLE, above=0))
-            if informed.floor == limits.floor:
-                return (limits if comparison.mismatches else informed), comparison
-            limits, comparison = informed, compare(d, informed.everywhere, format, unit)
-        return limits, comparison
+    def _standard(self, format: Format) -> Standard:
+        if format not in self._standards:
+            all_integer = format.kind == self.limits.arithmetic.accumulator.kind == "integer"
+            limits = replace(self.limits, integer_output=True) if all_integer else self.limits
+            self._standards[format] = Standard(limits, format, (self._sample,))
+        return self._standards[format]
 
 
 def output_format(operation: Operation, d: Array) -> Format:
@@ -95,32 +91,11 @@ def output_format(operation: Operation, d: Array) -> Format:
     return format.component
 
 
-def furthest_out(ratios: Array, count: int, above: float = 1.0) -> Points:
-    """The elements with the largest ratios, worst first."""
-    flat = ratios.reshape(-1)
-    # The best of a thinned-out view is a threshold that few elements reach, so only those are sorted.
-    thinned = np.sort(flat[:: max(1, flat.size // 2**16) | 1])
-    threshold = thinned[-count] if 0 < count <= thinned.size else above
-    places = np.flatnonzero(flat > max(threshold, above))
-    if len(places) < count and threshold > above:
-        places = np.concatenate([places, np.flatnonzero(flat == threshold)[:count]])
-    batch, row, column = np.unravel_index(
-        places[np.argsort(-flat[places], kind="stable")[:count]], ratios.shape
-    )
-    return batch, row, column
-
-
-def _fails(comparison: Comparison, limits: Limits) -> bool:
-    if comparison.mismatches or limits.rms_limit is None or comparison.ratios.size < _FEWEST_FOR_RMS:
-        return comparison.mismatches > 0
-    return comparison.rms_error_over_limit > limits.rms_limit
-
-
 def _doubts(comparison: Comparison, sharpness: Sharpness, elements: int, format: Format) -> list[Cause]:
     """Why an output that passed has not really been checked."""
     if comparison.overflowed:
-        sentence = f"{comparison.overflowed:,} elements are not finite, and inputs this large can overflow the accumulator"
-        return [Cause("overflow", f"{sentence}; scale them down", "unknown")]
+        sentence = f"{comparison.overflowed:,} elements are not finite, and inputs this large can overflow"
+        return [Cause("overflow", f"{sentence} the accumulator; scale them down", "unknown")]
     if sharpness.nonzero and not sharpness.zero_fails:
         return [Cause("blind", "the test is blind: an output of zeros would pass too", "unknown")]
     if sharpness.saturated > _NEARLY_ALL * elements:

@@ -8,20 +8,25 @@ from itertools import product
 import numpy as np
 
 from gemmcheck.exact.blocks import spans
-from gemmcheck.exact.reference import Outer, Reference
+from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.catalog import Array, Floats
-from gemmcheck.formats.decoding import decode
-from gemmcheck.judge.allowance import LAMBDA, Sizes, allowance, provably_exact, underflow
-from gemmcheck.judge.carrying import carried, power_of_two
-from gemmcheck.judge.replay import Points, replay
+from gemmcheck.judge.allowance import (
+    Sizes,
+    Source,
+    allowance,
+    fits_registers,
+    loses_no_bits,
+    reduction_underflow,
+    sources,
+    underflow,
+)
+from gemmcheck.judge.carrying import Carrier, all_whole, power_of_two
+from gemmcheck.judge.replay import Points, Replay, replay
 from gemmcheck.problems.arithmetic import Arithmetic
 from gemmcheck.problems.epilogue import Epilogue, Index
-from gemmcheck.problems.operand import Operand
 from gemmcheck.problems.operation import Operation
 
-MARGIN = 4.0  # over the largest error that a replay showed
-_FEWEST_DISTINCT = 32  # replayed elements, for their root mean square to say anything of the others
-_CHUNK = 2**15  # elements, so that temporaries stay in cache
+_CHUNK = 2**14  # elements, so that temporaries stay in cache
 
 
 @dataclass(frozen=True)
@@ -37,86 +42,120 @@ class Limits:
     reference: Reference
     arithmetic: Arithmetic
     lost_digits: Mapping[str, float] = field(default_factory=dict)  # relative, by tensor, in text dumps
-    floor: float = 0.0  # the least allowance, as a multiple of the spread: what replays showed to be needed
-    rms_limit: float | None = (
-        None  # on the root mean square of error over limit; None if there is no such test
-    )
+    gains: Mapping[str, float] = field(default_factory=dict)  # by source of error, from replays; else 1
+    flushed: Floats | None = None  # from flushed_sums
+    integer_output: bool = False
+    dropped_nan: float | None = None  # see Carrier
 
     @cached_property
     def everywhere(self) -> Interval:
         shape = self.operation.shape
-        whole = Interval(np.empty(shape), np.empty(shape), np.empty(shape, bool))
+        whole = Interval(np.empty(shape), np.empty(shape), np.zeros(shape, bool))
         for index in chunks(shape):
             part = self.at(index)
             whole.centre[index], whole.radius[index] = part.centre, part.radius
-            whole.may_overflow[index] = part.may_overflow
+            if part.may_overflow.any():
+                whole.may_overflow[index] = part.may_overflow
         return whole
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return sources(self.operation.k, self.arithmetic)
+
+    @cached_property
+    def floor(self) -> float:
+        """The least allowance of any element, as a multiple of its spread."""
+        zero = np.zeros(1)
+        return float(
+            allowance(Sizes(self.operation.k, zero, zero, zero + 1, zero), self.arithmetic, self.gains)[0]
+        )
 
     def at(self, index: Index, error: Floats | None = None) -> Interval:
         """The interval of some elements, for the accumulator's allowance or else for a given error."""
+        if self.operation.epilogue.twist is None or any(isinstance(axis, slice) for axis in index):
+            return self._at(index, error)
+        # A complex alpha mixes each listed part with its partner.
+        batch, row, column = (axis[..., None] for axis in np.broadcast_arrays(*index))
+        pairs = self._at((batch, row, column & ~1 | [0, 1]), None if error is None else error[..., None])
+        return Interval(
+            *(np.where(column[..., 0] & 1, part[..., 1], part[..., 0]) for part in vars(pairs).values())
+        )
+
+    def replayed(self, points: Points) -> Replay:
+        if not (len(points[0]) and self.operation.k) or self.arithmetic.accumulator.kind == "integer":
+            return Replay(points, {})
+        sizes = self.sizes(points)
+        return replay(self.operation, self.arithmetic, points, sizes.sums, sizes.start)
+
+    def widened(self, sample: Replay) -> "Limits":
+        """These limits with the gains that the sample needs. Only the first sample can lower one."""
+        gains, sizes = {}, self.sizes(sample.points)
+        for name, errors in self.unexplained(sample).items():
+            source = self.sources[name]
+            shape = sizes.weighed(source.shape, self.arithmetic)
+            needed = errors.max(axis=0)[shape > 0] / shape[shape > 0]
+            gains[name] = max(self.gains.get(name, 0.0), source.margin * needed.max(initial=0.0))
+        return replace(self, gains=gains)
+
+    def unexplained(self, sample: Replay) -> dict[str, Floats]:
+        """The sizes of a sample's errors, less what is granted apart from their sources."""
+        with np.errstate(all="ignore"):
+            granted = self._doubt(sample.points, self.sizes(sample.points)) + self._underflow
+            excesses = {name: np.abs(errors) - granted for name, errors in sample.errors.items()}
+        return {name: np.nan_to_num(excess, posinf=0.0).clip(min=0) for name, excess in excesses.items()}
+
+    def sizes(self, index: Index) -> Sizes:
+        with np.errstate(all="ignore"):
+            return self._sizes(index, self.operation.epilogue.at(index))
+
+    def _at(self, index: Index, error: Floats | None) -> Interval:
         epilogue = self.operation.epilogue.at(index)
         with np.errstate(all="ignore"):
             sizes = self._sizes(index, epilogue)
-            exact = self._exact(index, sizes, epilogue)
-            if error is None:
-                error = np.maximum(allowance(sizes, self.arithmetic), self.floor * sizes.spread)
-            error = np.where(exact, 0.0, error + underflow(sizes.k, self.arithmetic)) + self._doubt(
+            error = allowance(sizes, self.arithmetic, self.gains) if error is None else error
+            error = np.where(self._exact(index, sizes, epilogue), 0.0, error + self._underflow) + self._doubt(
                 index, sizes
             )
-            centre, radius = carried(
-                epilogue, sizes.sums, error, self.arithmetic.accumulator, self.lost_digits
-            )
-            return Interval(centre, radius, self._may_overflow(sizes))
+            centre, radius = self._carrier.carry(epilogue, sizes.sums, error)
+            if self.arithmetic.reduction and epilogue.factor is not None:  # partials may be stored scaled
+                lost = reduction_underflow(sizes.k, self.arithmetic)
+                radius = radius + (lost if epilogue.d_scale is None else lost * np.abs(epilogue.d_scale))
+            return Interval(centre, radius, self._may_overflow(index, sizes, epilogue))
 
-    def informed_by(self, points: Points) -> "Limits":
-        """These limits, widened where replaying the listed elements shows that they must be."""
-        if not len(points[0]) or self.arithmetic.accumulator.kind == "integer":
-            return self
-        epilogue = self.operation.epilogue.at(points)
-        with np.errstate(all="ignore"):
-            sizes = self._sizes(points, epilogue)
-            errors = np.abs(replay(self.operation, self.arithmetic, points, sizes.start) - sizes.sums)
-            errors[~np.isfinite(errors)] = 0
-            needed = MARGIN * errors.max(axis=0)
-            short = (needed > allowance(sizes, self.arithmetic) + underflow(sizes.k, self.arithmetic)) & (
-                sizes.spread > 0
-            )
-            widened = replace(
-                self, floor=float(np.max(needed / sizes.spread, where=short, initial=self.floor))
-            )
-            if (
-                epilogue.twist is not None
-                or len(np.unique(sizes.sums[np.isfinite(sizes.sums)])) < _FEWEST_DISTINCT
-            ):
-                return widened
-            # Any order that was not replayed has at most the variance of a chain's worst case.
-            chain = allowance(sizes, Arithmetic(self.arithmetic.accumulator)) / (LAMBDA * np.sqrt(3))
-            # Where roundings are rare the sample may hold none, so each element is granted one.
-            least = np.maximum(chain, allowance(sizes, self.arithmetic) / (LAMBDA * np.sqrt(sizes.k)))
-            shares = widened.at(points, np.maximum(MARGIN * errors, least)).radius / widened.at(points).radius
-            rms = float(np.sqrt(np.mean(np.nan_to_num(shares, posinf=0.0) ** 2, axis=1)).max())
-        return replace(widened, rms_limit=max(rms, self.rms_limit or 0.0) or None)
+    @cached_property
+    def _underflow(self) -> float:
+        return underflow(self.operation.k, self.arithmetic)
+
+    @cached_property
+    def _carrier(self) -> Carrier:
+        whole = all_whole(self.operation.epilogue)
+        return Carrier(
+            self.arithmetic.accumulator, self.lost_digits, whole, self.integer_output, self.dropped_nan
+        )
 
     def _sizes(self, index: Index, epilogue: Epilogue) -> Sizes:
-        start = np.asarray(sum(term for term in (epilogue.c, epilogue.bias) if term is not None), np.float64)
-        if epilogue.factor is not None and start.any():
-            start = start / (
-                epilogue.factor if epilogue.twist is None else np.hypot(epilogue.factor, epilogue.twist)
-            )
-        reference, sums = self.reference, self.reference.sums[index]
-        start = np.broadcast_to(np.nan_to_num(start, posinf=0.0, neginf=0.0), sums.shape)
-        return Sizes(self.operation.k, sums, reference.peak[index], reference.spread[index], start)
+        reference, sums, k = self.reference, self.reference.sums[index], self.operation.k
+        start = np.zeros(sums.shape)
+        if addends := [term for term in (epilogue.c, epilogue.bias) if term is not None]:
+            start = np.copysign(sum(map(np.abs, addends)), addends[0])
+            if epilogue.factor is not None:
+                start /= (
+                    epilogue.factor if epilogue.twist is None else np.hypot(epilogue.factor, epilogue.twist)
+                )
+            start = np.where(np.isfinite(start), start, 0.0)
+        return Sizes(k, sums, reference.peak[index], reference.spread[index], start)
 
     def _exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
-        """Where no correct kernel rounds a sum. One may apply alpha or a scale before it has finished adding."""
+        """Where no correct kernel rounds a sum. One may apply alpha before it has finished adding."""
         if self.arithmetic.accumulator.kind == "integer":
             return np.ones(sizes.sums.shape, bool)
-        if not self.reference.exact or epilogue.twist is not None:
-            return np.asarray(sizes.spread == 0)
-        fits = provably_exact(
-            sizes, self.reference.grid[index], self.reference.largest[index], self.arithmetic
-        )
-        return np.asarray((fits & power_of_two(epilogue.factor)) | (sizes.spread == 0))
+        exact = sizes.spread == 0
+        if self.reference.exact and epilogue.twist is None:
+            grid = self.reference.grid[index]
+            fits = fits_registers(sizes, grid, self.arithmetic) & power_of_two(epilogue.factor)
+            if fits.any():
+                exact |= fits & loses_no_bits(sizes, grid, self.reference.largest[index], self.arithmetic)
+        return np.asarray(exact)
 
     def _doubt(self, index: Index, sizes: Sizes) -> Floats | float:
         """What is uncertain about the exact sum itself."""
@@ -125,21 +164,20 @@ class Limits:
             doubt = self.reference.error[index] + 2.0**-53 * np.abs(sizes.sums)
         if lost := self.lost_digits.get("a", 0.0) + self.lost_digits.get("b", 0.0):
             doubt = doubt + lost * sizes.gross
-        return sum((flushed[index] for flushed in self._flushed), doubt)
+        if self.flushed is not None:
+            doubt = doubt + np.abs(self.flushed[index] - sizes.sums)
+        return doubt
 
-    @cached_property
-    def _flushed(self) -> list[Outer]:
-        """Bounds on the products that vanish if the unit flushes subnormal inputs."""
-        if not any(unit.flushes for unit in self.arithmetic.units):
-            return []
-        (a_all, a_subnormal), (b_all, b_subnormal) = _norms(self.operation.a), _norms(self.operation.b)
-        return [Outer.of_rows(a_subnormal, b_all), Outer.of_rows(a_all, b_subnormal)]
-
-    def _may_overflow(self, sizes: Sizes) -> Array:
+    def _may_overflow(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         registers = filter(None, [self.arithmetic.accumulator, self.arithmetic.reduction])
-        overflows = np.isfinite(sizes.sums) & (sizes.gross > min(format.largest for format in registers))
+        gross = sizes.gross
+        if self.arithmetic.reduction and epilogue.factor is not None:
+            gross = gross * np.maximum(1.0, np.abs(epilogue.factor))
+        overflows = np.isfinite(sizes.sums) & (gross > min(format.largest for format in registers))
         if self.arithmetic.compute == "tf32x3":  # the low part of an infinity is NaN
             overflows |= np.isinf(sizes.sums)
+        if self.flushed is not None:  # an infinity met a subnormal
+            overflows |= np.isnan(self.flushed[index])
         return np.asarray(overflows)
 
 
@@ -148,10 +186,3 @@ def chunks(shape: tuple[int, int, int]) -> Iterator[Index]:
     columns = min(max(n, 1), _CHUNK)
     rows = min(max(m, 1), _CHUNK // columns)
     return product(spans(batch, _CHUNK // (rows * columns)), spans(m, rows), spans(n, columns))
-
-
-def _norms(operand: Operand) -> tuple[Floats, Floats]:
-    """The 2-norm of each row, and of its subnormal elements."""
-    subnormal = np.abs(decode(operand.values)) < 2.0**operand.format.min_exponent
-    squares = np.square(operand.dense())
-    return np.sqrt(squares.sum(axis=2)), np.sqrt(squares.sum(axis=2, where=subnormal))

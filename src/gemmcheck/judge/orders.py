@@ -29,9 +29,22 @@ def split_k(k: int, splits: int) -> Order:
 def orders_for(k: int) -> list[Order]:
     """A chain; interleaved accumulators; strided and contiguous split-k."""
     dealt = [Order(lanes, 2**power) for lanes in (2, 3) for power in range(9)]
-    dealt += [Order(lanes, 1) for lanes in (*range(4, 17), 32, 64, 128, 256)]
-    dealt += [Order(lanes, group) for lanes in (4, 5, 7, 8, 32) for group in (4, 32)]
+    dealt += [Order(lanes, 1) for lanes in (*range(4, 33), 64, 128, 256)]
+    dealt += [Order(lanes, group) for lanes in (4, 5, 6, 7, 8, 32) for group in (4, 32)]
     return [CHAIN, *(order for order in dealt if order.lanes * order.group < k), split_k(k, 2), split_k(k, 3)]
+
+
+def steepest(products: Array, tile: int) -> Order:
+    """The strided split-k whose accumulators grow largest, and so err most. k is a multiple of `tile`."""
+    tiles = products.reshape(-1, tile, products.shape[1]).sum(axis=1)
+    shares = np.nan_to_num(tiles / np.abs(tiles).sum(axis=0))
+    strided = [Order(lanes, 2**power) for lanes in (*range(2, 17), 32) for power in range(6)]
+    best = max(
+        (order for order in strided if order.lanes * order.group <= len(tiles)),
+        key=lambda order: np.abs(lane_sums(shares, order)).sum() / order.lanes,
+        default=CHAIN,
+    )
+    return Order(best.lanes, best.group * tile)
 
 
 def lane_sums(products: Array, order: Order) -> Array:

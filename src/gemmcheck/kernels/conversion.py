@@ -10,7 +10,11 @@ from gemmcheck.problems.arithmetic import multiplied_format
 from gemmcheck.problems.operand import Operand
 
 # The conversions that each declaration allows. Units truncate tf32, and software may round it first.
-MODES: dict[str, tuple[Mode, ...]] = {"tf32": ("toward_zero", "away")}
+MODES: dict[str, tuple[Mode, ...]] = {
+    "tf32": ("toward_zero", "away", "nearest"),
+    "tf32x1": ("nearest",),
+    "tf32x3": ("nearest",),
+}
 _SPLIT_TILE = 16  # steps along k that a split kernel multiplies three times before it moves on
 
 
