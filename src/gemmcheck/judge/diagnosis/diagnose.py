@@ -1,13 +1,130 @@
-"""Naming the causes of a failure."""
+"""Naming the causes of a failure. docs/diagnosis.md describes the method."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.diagnosis.failure import Failure
+from gemmcheck.judge.diagnosis.hypotheses.catalog import PROPOSERS
+from gemmcheck.judge.diagnosis.hypothesis import Hypothesis
+from gemmcheck.judge.diagnosis.observations import left_zero, observed, selected
+from gemmcheck.judge.diagnosis.places import place_of
+from gemmcheck.judge.diagnosis.regions import Region, everything, region_of
+from gemmcheck.judge.diagnosis.trial import Trial
+from gemmcheck.judge.replay import furthest_out
 from gemmcheck.judge.result import Cause
+from gemmcheck.judge.verdicts import VERDICTS
+
+_MARGINAL = 3.0  # an error over limit that may be just the tip of errors that lie within theirs
+_TIP = 256  # elements
+_SMALLEST_PART = 8
+_LONG_K = 2**14
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of the wrong elements, and what reproduces them, if anything does."""
+
+    mask: Array
+    region: Region
+    hypothesis: Hypothesis | None = None
 
 
 def diagnose(failure: Failure) -> list[Cause]:
-    """At least one cause. None of them has the verdict `expected`."""
-    if count := failure.comparison.mismatches:
-        return [Cause("unexplained", f"{count:,} of {failure.d.size:,} elements are outside their limits")]
-    return [
-        Cause("unexplained", "every element is within its limit, but the errors as a whole are too large")
-    ]
+    """At least one cause, worst first. None of them has the verdict `expected`."""
+    with np.errstate(all="ignore"):
+        if failure.comparison.error_over_limit < _MARGINAL and (cause := _subtle(failure)):
+            return [cause]
+        if not failure.comparison.mismatches:
+            sentence = "every element is within its limit, but the errors as a whole are too large"
+            return [Cause("unexplained", sentence, "suspicious")]
+        parts = _Search(failure).parts(failure.comparison.ratios > 1)
+        causes = _causes(failure, parts)
+    return sorted(causes, key=lambda cause: VERDICTS.index(cause.verdict))
+
+
+def _subtle(failure: Failure) -> Cause | None:
+    """A fault that touches every element, though few or none of them go past their limits."""
+    ratios, mismatches = failure.comparison.ratios, failure.comparison.mismatches
+    if mismatches >= _TIP:
+        return None
+    mask = np.zeros(ratios.shape, bool)
+    mask[furthest_out(ratios, min(_TIP, max(mismatches, ratios.size // 4)), above=0)] = True
+    if not mask.any():
+        return None
+    finding = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
+    if finding is None or finding.outliers is not None:
+        return None
+    past = f"{mismatches:,} of {ratios.size:,}" if mismatches else "none of the"
+    sentence = f"{finding.hypothesis.claim}, throughout the output; {past} elements went past their limits"
+    return Cause(finding.hypothesis.kind, sentence, finding.hypothesis.verdict)
+
+
+class _Search:
+    """Explains a set of elements as a whole or, failing that, in parts. It holds only so many trials."""
+
+    def __init__(self, failure: Failure) -> None:
+        self._failure = failure
+        self._trials = 3 if failure.operation.k >= _LONG_K else 8
+
+    def parts(self, mask: Array) -> list[_Part]:
+        failure, region = self._failure, region_of(mask)
+        if left_zero(failure, mask, region):
+            return [_Part(mask, region)]
+        if self._trials:
+            self._trials -= 1
+            if finding := Trial(failure, mask, region).best(PROPOSERS):
+                if finding.outliers is None:
+                    return [_Part(mask, region, finding.hypothesis)]
+                rest = mask & ~finding.outliers
+                return [_Part(rest, region_of(rest), finding.hypothesis), *self.parts(finding.outliers)]
+        for first in self._distinct_parts(mask, region):
+            if 0 < np.count_nonzero(first) < region.count:
+                return [*self.parts(mask & ~first), *self.parts(first)]
+        return [_Part(mask, region)]
+
+    def _distinct_parts(self, mask: Array, region: Region) -> Iterator[Array]:
+        """Elements that may have a cause of their own: the non-finite, those of one value, one block."""
+        failure = self._failure
+        yield selected(failure, mask, lambda d, centre: ~np.isfinite(d + centre))
+        if not self._trials:
+            return
+        points = region.draw(256, np.random.default_rng(0))
+        values, counts = np.unique(failure.d[points][mask[points]].astype(np.float64), return_counts=True)
+        if len(counts) and counts.max() > 0.05 * counts.sum():
+            alike = selected(failure, mask, lambda d, _: d == values[counts.argmax()])
+            if alike.any() and (shape := region_of(alike)).solid and shape.count >= 4 * _SMALLEST_PART:
+                yield alike
+        largest = max(region.blocks, key=lambda block: block.size)
+        if largest.size >= _SMALLEST_PART and not region.tile:
+            others = mask.copy()
+            others[np.ix_(*largest.axes)] = False
+            yield others
+
+
+def _causes(failure: Failure, parts: list[_Part]) -> list[Cause]:
+    """Parts that come to the same claim, or to nothing, are told as one."""
+    groups: dict[str, list[tuple[_Part, Cause]]] = {}
+    for part in parts:
+        cause = _cause(failure, part)
+        unnamed = cause.kind in ("region", "unexplained")
+        key = part.hypothesis.claim if part.hypothesis else "" if unnamed else cause.sentence
+        groups.setdefault(key, []).append((part, cause))
+    causes = []
+    for (part, cause), *others in groups.values():
+        if others:
+            mask = np.logical_or.reduce([part.mask, *(other.mask for other, _ in others)])
+            cause = _cause(failure, _Part(mask, region_of(mask), part.hypothesis))
+        causes.append(cause)
+    return causes
+
+
+def _cause(failure: Failure, part: _Part) -> Cause:
+    if (hypothesis := part.hypothesis) is None:
+        return observed(failure, part.mask, part.region)
+    verdict = hypothesis.verdict
+    if verdict == "suspicious" and selected(failure, part.mask, lambda d, _: ~np.isfinite(d)).any():
+        verdict = "likely_bug"  # whatever its arithmetic, the output is unusable
+    return Cause(hypothesis.kind, f"{hypothesis.claim}, in {place_of(part.region, failure)}", verdict)

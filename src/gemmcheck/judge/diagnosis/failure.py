@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.judge.compare import Comparison
-from gemmcheck.judge.limits import Limits
+from gemmcheck.judge.limits import Interval, Limits
+from gemmcheck.problems.operation import Operation
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,16 @@ class Failure:
     d: Array  # real, [batch, m, n]
     format: Format
     comparison: Comparison
+
+    @property
+    def operation(self) -> Operation:
+        return self.limits.operation
+
+    @property
+    def interval(self) -> Interval:
+        return self.limits.everywhere
+
+    @property
+    def width(self) -> int:
+        """How many real columns, or steps along k, make one of the user's."""
+        return 2 if self.operation.is_complex else 1

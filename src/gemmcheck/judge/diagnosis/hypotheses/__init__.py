@@ -1,0 +1,1 @@
+"""The faults that a diagnosis can name, one family to a module."""

@@ -1,0 +1,67 @@
+"""What can be said of wrong elements just by looking at them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.decoding import decode
+from gemmcheck.judge.diagnosis.failure import Failure
+from gemmcheck.judge.diagnosis.places import place_of
+from gemmcheck.judge.diagnosis.regions import Region
+from gemmcheck.judge.limits import chunks
+from gemmcheck.judge.result import Cause
+
+_FEWEST_ALIKE = 4  # elements with different references, for their one value to be no coincidence
+
+
+def selected(failure: Failure, mask: Array, test: Callable[[Floats, Floats], Array]) -> Array:
+    """The marked elements whose value and reference pass a test."""
+    chosen = np.zeros_like(mask)
+    for index in chunks(failure.operation.shape):
+        if mask[index].any():
+            chosen[index] = mask[index] & test(decode(failure.d[index]), failure.interval.centre[index])
+    return chosen
+
+
+def left_zero(failure: Failure, mask: Array, region: Region) -> bool:
+    """Whether the wrong elements are zeros that fill their region, which no arithmetic would explain."""
+    if _only_value(failure, mask) != 0:
+        return False
+    return not failure.d[region.draw(256, np.random.default_rng(0))].astype(np.float64).any()
+
+
+def observed(failure: Failure, mask: Array, region: Region) -> Cause:
+    """For elements that no hypothesis reproduces."""
+    place, value = place_of(region, failure), _only_value(failure, mask)
+    if value is not None and _is_prefill(failure, mask, region, value):
+        verb = "was" if region.count == 1 else "were"
+        return Cause("unwritten", f"{place} {verb} never written, or overwritten with {value:g}")
+    if not selected(failure, mask, lambda d, _: np.isfinite(d)).any():
+        what = "NaN or infinity" if value is None else "NaN" if np.isnan(value) else "infinity"
+        return Cause("non_finite", f"{what} that the inputs don't account for, in {place}")
+    if not selected(failure, mask, lambda _, centre: np.isfinite(centre)).any():
+        return Cause("non_finite", f"NaNs or infinities in the inputs did not reach the output, in {place}")
+    if region.confined:
+        return Cause("region", f"stale or corrupt values, confined to {place}")
+    return Cause("unexplained", f"no known fault reproduces the errors in {place}")
+
+
+def _only_value(failure: Failure, mask: Array) -> float | None:
+    value = float(failure.d[np.unravel_index(mask.argmax(), mask.shape)])
+    differs = (lambda d, _: ~np.isnan(d)) if np.isnan(value) else (lambda d, _: d != value)
+    return None if selected(failure, mask, differs).any() else value
+
+
+def _is_prefill(failure: Failure, mask: Array, region: Region, value: float) -> bool:
+    if not np.isfinite(value):  # a bad input spoils whole lines, or everything, but not a rectangle
+        return (
+            region.solid
+            and region.confined
+            and all(min(len(block.rows), len(block.columns)) > 1 for block in region.blocks)
+        )
+    if value == 0:
+        return True
+    references = failure.interval.centre.flat[np.flatnonzero(mask)[:1024]]
+    gap = np.abs(references - value)
+    return len(np.unique(references)) >= _FEWEST_ALIKE and bool(np.ptp(references) > 1e-3 * gap.max())
