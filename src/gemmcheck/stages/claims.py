@@ -26,7 +26,7 @@ _VARIABLE = "GEMMCHECK_CLAIM"  # how jobs learn their run's name and folders
 
 @contextmanager
 def claimed(folders: Collection[Path]) -> Iterator[None]:
-    """Keeps other runs out of the folders. `admit_jobs` then opens them to this run's jobs."""
+    """Keeps other runs out of the folders. `admitting_jobs` then opens them to this run's jobs."""
     with ExitStack() as locks:
         for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
@@ -45,11 +45,16 @@ def outlast_orphans(folder: Path) -> None:
             fcntl.flock(jobs, fcntl.LOCK_EX)
 
 
-def admit_jobs(folders: Collection[Path]) -> None:
+@contextmanager
+def admitting_jobs(folders: Collection[Path]) -> Iterator[None]:
     name = f"process {os.getpid()} on {platform.node()} {uuid4().hex}"
     for folder in folders:
         (folder / _JOBS).write_text(name, encoding="utf-8")
     os.environ[_VARIABLE] = json.dumps({str(folder): name for folder in folders})
+    try:
+        yield
+    finally:
+        os.environ.pop(_VARIABLE, None)
 
 
 @contextmanager

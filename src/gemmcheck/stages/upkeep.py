@@ -38,8 +38,8 @@ def prepared(plans: Collection[Plan], settings: Settings, dry_run: bool = False)
             make_room(plans, None if dry_run else settings.cache_limit)
         for plan in plans:
             forget_lost_work(plan)
-        claims.admit_jobs(folders)
-        yield
+        with claims.admitting_jobs(folders):
+            yield
 
 
 def _remove_partials(folder: Path, before: float = math.inf) -> None:
