@@ -1,40 +1,52 @@
-"""A run's report as plain data, from which every other form is made."""
+"""A run's report as plain data, from which every other form is made. report.schema.json describes it."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gemmcheck.judge.verdicts import VERDICTS, worst
 from gemmcheck.kernels.origins import STAND_INS
+from gemmcheck.report import tallies, wording
 from gemmcheck.report.plain import plain
+from gemmcheck.report.tallies import Row
 
 Report = dict[str, Any]
+FORMAT_VERSION = 1
 
 
 def report_of(
-    plan: Mapping[str, Any],
-    rows: Sequence[Mapping[str, Any]],
-    details: Mapping[tuple[str, str], Mapping[str, Any]],
+    plan: Mapping[str, Any], rows: Sequence[Row], device: Mapping[str, Any], runs: Sequence[Row] = ()
 ) -> Report:
-    verdicts = Counter(row["verdict"] for row in rows)
-    hw, verdict = plan["device"]["key"], worst(verdicts)
-    headline = f"{verdict}: {verdicts['expected']} of {len(rows)} outputs are expected on {hw}"
-    if all(row["origin"] in STAND_INS or row["elements"] is None for row in rows):
-        headline = f"No {hw} output was checked. {headline}"
-    ordered = sorted(rows, key=lambda row: VERDICTS.index(row["verdict"]))
-    return {
-        "headline": headline,
-        "verdict": verdict,
-        "hw": hw,
-        "suite": plan["suite"],
-        "run_id": plan["run_id"],
-        "stand_in": plan["stand_in"],
-        "skipped": plan["skipped"],
-        "rows": [{**row, **details.get((row["problem"], row["kernel"]), {})} for row in ordered],
-    }
+    """`rows` are those of comparisons.parquet with their details, and `runs` are the store's latest."""
+    hw, verdict = plan["device"]["key"], worst(row["verdict"] for row in rows)
+    rows = sorted(rows, key=_worst_first)
+    report: Report = plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "headline": wording.headline(hw, verdict, rows, plan["stand_in"]),
+            "verdict": verdict,
+            "device_checked": bool(wording.checked_origins(rows).difference(STAND_INS)),
+            "stand_in": plan["stand_in"],
+            "hw": hw,
+            "suite": plan["suite"],
+            "run_id": plan["run_id"],
+            "folder": plan["folder"],
+            "origins": tallies.by_origin(rows),
+            "notes": wording.notes(hw, rows, plan["skipped"]),
+            "causes": tallies.by_cause(rows),
+            "skipped": plan["skipped"],
+            "rows": rows,
+            "runs": runs,
+            "device": device,
+        }
+    )
+    return report
 
 
 def write_json(report: Report, path: Path) -> None:
-    path.write_text(json.dumps(plain(report), indent=1, allow_nan=False), encoding="utf-8")
+    path.write_text(json.dumps(report, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _worst_first(row: Row) -> tuple[int, float, int]:
+    return VERDICTS.index(row["verdict"]), -(row["error_over_limit"] or 0), -(row["mismatches"] or 0)

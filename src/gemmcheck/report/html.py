@@ -1,15 +1,83 @@
-"""report.html."""
+"""report.html: one offline file. Its opening is plain HTML; scripts draw the rest from packed data."""
 
+import gzip
+import json
+from base64 import b64encode
+from hashlib import sha256
 from pathlib import Path
 
-from jinja2 import Template
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
 
+from gemmcheck.errors import printable
+from gemmcheck.judge.verdicts import VERDICTS
+from gemmcheck.report import wording
 from gemmcheck.report.document import Report
+from gemmcheck.report.heat_map import EDGES
+from gemmcheck.report.tallies import Row, by_unit_model
 
-_PAGE = """<!doctype html><meta charset="utf-8"><title>gemmcheck</title><h1>{{ headline }}</h1>
-<table>{% for row in rows %}<tr><td>{{ row.verdict }}<td>{{ row.problem }}<td>{{ row.kernel }}<td>{{ row.causes or "" }}
-{% endfor %}</table>"""
+_TEMPLATES = Path(__file__).with_name("templates")
+_SCRIPTS = ("text.js", "charts.js", "detail.js", "table.js", "main.js")
+_WORST_SHOWN = 8
+_CAUSES_SHOWN = 12
 
 
 def write_html(report: Report, path: Path) -> None:
-    path.write_text(Template(_PAGE, autoescape=True).render(report), encoding="utf-8")
+    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    plotly = get_plotlyjs()
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    page = environment.get_template("report.html").render(
+        report,
+        wording=wording,
+        unit_models=by_unit_model(report["rows"]),
+        causes_shown=_CAUSES_SHOWN,
+        script=Markup(script),
+        allowed_scripts=Markup(" ".join(map(_permit, (script, plotly)))),
+        packed_plotly=_packed(plotly),
+        packed_data=_packed(json.dumps(_page_data(report), separators=(",", ":"))),
+    )
+    path.write_text(page, encoding="utf-8", newline="\n")
+
+
+def _page_data(report: Report) -> Report:
+    """The rows go column by column, which compresses far better."""
+    rows = list(map(_page_row, report["rows"]))
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {
+        "count": len(rows),
+        "columns": {name: [row.get(name) for row in rows] for name in names},
+        "runs": report["runs"],
+        "verdicts": VERDICTS,
+        "edges": EDGES,
+    }
+
+
+def _page_row(row: Row) -> Row:
+    worst = [
+        [found["index"], _digits(found["value"], 9), _digits(found["reference"], 9)]
+        + [_digits(found[name], 3) for name in ("limit", "error_over_limit")]
+        for found in row.get("worst", ())[:_WORST_SHOWN]
+    ]
+    return {**row, "worst": worst}
+
+
+def _digits(value: float | str, count: int) -> str:
+    """A value that is not finite is text already."""
+    return value if isinstance(value, str) else f"{value:.{count}g}"
+
+
+def _packed(text: str) -> Markup:
+    return Markup(b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode())
+
+
+def _permit(script: str) -> str:
+    """What lets this script, and no other, run under the page's Content-Security-Policy."""
+    return f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"

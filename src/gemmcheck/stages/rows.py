@@ -5,16 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.result import Cause, Result
 from gemmcheck.judge.tensilelite import TensileLiteRule
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import type_name
+from gemmcheck.report.heat_map import heat_map
 
 Row = dict[str, Any]
-_HEAT_MAP_SIDE = 32
 
 
 def problem_columns(name: str, problem: Problem) -> Row:
@@ -57,15 +54,7 @@ def result_columns(result: Result, rule: TensileLiteRule | None) -> Row:
 def failure_details(result: Result) -> Row:
     if result or result.ratios is None or not result.ratios.size:
         return {}
-    return {"worst": [asdict(mismatch) for mismatch in result.worst], "heat_map": _heat_map(result.ratios)}
-
-
-def _heat_map(ratios: Array) -> Row:
-    """The worst error over limit in each cell of a coarse grid over D, across all batches."""
-    rows, columns = (np.arange(0, size, -(-size // _HEAT_MAP_SIDE)) for size in ratios.shape[1:])
-    cells = np.maximum.reduceat(np.maximum.reduceat(ratios, columns, axis=2), rows, axis=1).max(axis=0)
-    rounded = [[float(f"{cell:.2g}") for cell in line] for line in cells.tolist()]
-    return {"first_rows": rows.tolist(), "first_columns": columns.tolist(), "cells": rounded}
+    return {"worst": [asdict(mismatch) for mismatch in result.worst], "heat_map": heat_map(result.ratios)}
 
 
 def check_command(problem: Problem, inputs: Path, output: Path, hw: str) -> str:

@@ -30,6 +30,7 @@ SOURCES = {
         *_KERNELS,
         "judge/**/*.py",
         "problems/type_names.py",
+        "report/heat_map.py",
         "stages/compare.py",
         "stages/rows.py",
     ),
