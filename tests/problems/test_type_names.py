@@ -86,8 +86,10 @@ BLOCKS = st.none() | st.builds(
 )
 
 
-@given(NARROW, NARROW, NARROW, BLOCKS, BLOCKS, st.sampled_from([None, "tf32x1", "fp8_fast"]))
-def test_every_name_is_safe_in_files_and_reads_back(a, b, d, a_scale, b_scale, compute):
+@given(NARROW, NARROW, NARROW, BLOCKS, BLOCKS, st.booleans())
+def test_every_name_is_safe_in_files_and_reads_back(a, b, d, a_scale, b_scale, cheaply):
+    cheaper = "tf32x1" if "f32" in (a, b) else None if {a, b} & {"f16", "bf16"} else "fp8_fast"
+    compute = cheaper if cheaply else None
     problem = Problem(m=1, n=1, k=1, **formats(a, b, d, a_scale=a_scale, b_scale=b_scale, compute=compute))
     name = type_name(problem)
     assert re.fullmatch(r"\w+", name, re.ASCII)

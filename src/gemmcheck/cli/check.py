@@ -98,7 +98,11 @@ def _settled(command: str, device: "Device | None") -> "Problem":
 def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
     from gemmcheck.problems.gathering import TENSORS
 
-    formats = {"a": problem.a_format, "b": problem.b_format, "d": problem.d_format} if problem else {}
+    formats = {}
+    if problem:
+        formats = {"a": problem.a_format, "b": problem.b_format, "c": problem.d_format, "d": problem.d_format}
+        scalings = {"a_scale": problem.a_scale, "b_scale": problem.b_scale}
+        formats |= {name: scaling.format for name, scaling in scalings.items() if scaling}
     for flag in flags:
         name, _, format = flag.lower().partition("=")
         if not format:

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 from gemmcheck.devices.device import Device
-from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Format
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.problems.operation import Operation
-from gemmcheck.problems.problem import COMPUTES, REDUCTIONS, require_one_of
+from gemmcheck.problems.problem import COMPUTES, REDUCTIONS, require_compute_fits, require_one_of
 from gemmcheck.problems.targeting import MULTIPLIED_AS
 
 FMA_CHAIN = UnitModel("X", 1)
@@ -43,10 +42,7 @@ def arithmetic_of(
     require_one_of("reduction", reduction, REDUCTIONS)
     formats = (operation.a.format, operation.b.format)
     names = [format.name for format in formats]
-    if compute in MULTIPLIED_AS and "f32" not in names:
-        raise InputError(f"compute={compute} applies to f32 inputs, but these are {' and '.join(names)}")
-    if compute == "fp8_fast" and any(format.bits > 8 or format.kind != "float" for format in formats):
-        raise InputError(f"compute=fp8_fast applies to floats of up to 8 bits, not {' and '.join(names)}")
+    require_compute_fits(compute, *names)
     partial_sums = FORMATS[reduction] if reduction else None
     if "f64" in names:
         return Arithmetic(FORMATS["f64"], reduction=partial_sums)

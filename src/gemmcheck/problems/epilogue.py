@@ -47,11 +47,11 @@ class Epilogue:
                 return np.maximum(x, 0.0)
             case "clamp":
                 return np.clip(x, self.activation_args[0], self.activation_args[1])
-            case "gelu":  # the tanh form, as in hipBLASLt
-                return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+            case "gelu":  # hipBLASLt's tanh form, since (1 + tanh y) / 2 = logistic(2y)
+                return x * _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
             case "swish":
                 (steepness,) = self.activation_args or (1.0,)
-                return x / (1 + np.exp(-steepness * x))
+                return x * _logistic(steepness * x)
         return x
 
     def apply(self, sums: Floats) -> Floats:
@@ -59,6 +59,10 @@ class Epilogue:
         with np.errstate(all="ignore"):
             activated = self.activate(self.linear(sums))
             return activated if self.d_scale is None else activated * self.d_scale
+
+
+def _logistic(x: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def partners(parts: Floats) -> Floats:

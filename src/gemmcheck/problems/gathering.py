@@ -119,7 +119,8 @@ def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
         tensor = tensors[name]
         if tensor.shape[-2:] != (rows, columns) or tensor.dtype != FORMATS[format].dtype:
             raise InputError(
-                f"{name} is {list(tensor.shape)} of {tensor.dtype}, but the problem says {[rows, columns]} of {format}"
+                f"{name} is {list(tensor.shape)} of {tensor.dtype},"
+                f" but the problem says {[rows, columns]} of {format}"
             )
     if problem.batch != 1:
         return tensors

@@ -18,20 +18,22 @@ def stated_fields(record: Any) -> dict[str, Any]:
 def problem_from(stated: dict[str, Any]) -> Problem:
     """The inverse of `stated_fields`."""
     scalings = {name: Scaling(**stated[name]) for name in ("a_scale", "b_scale") if name in stated}
-    return Problem(**{**stated, **scalings})
+    return Problem(**stated | scalings)
 
 
 def problem_id(problem: Problem) -> str:
     """For example BBS_TN_4096x4096x65536_uniform_1f0c9a7b52. It names files and keys baselines."""
     size = f"{problem.m}x{problem.n}x{problem.k}" + (f"_b{problem.batch}" if problem.batch != 1 else "")
-    return f"{type_name(problem)}_{problem.layout}_{size}_{problem.recipe}_{digest_of(_definition(problem))[:10]}"
+    digest = digest_of(_definition(problem))[:10]
+    return f"{type_name(problem)}_{problem.layout}_{size}_{problem.recipe}_{digest}"
 
 
 def inputs_key(problem: Problem) -> str:
     """Equal for problems whose generated tensors are the same."""
     ignored = {"compute", "reduction", "activation", "activation_args"}
     if problem.recipe not in POSITIONAL:
-        ignored |= {"layout", *STORAGE_FIELDS} - {f for f in STORAGE_FIELDS if getattr(problem, f) == 0}
+        # A stride of 0 repeats one matrix in every batch.
+        ignored |= {"layout", *(name for name in STORAGE_FIELDS if getattr(problem, name) != 0)}
     return digest_of({name: value for name, value in _definition(problem).items() if name not in ignored})
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.recipe_names import RECIPES
+from gemmcheck.problems.recipe_names import RECIPES, recipe_fits
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 COMPUTES = ("tf32", "tf32x3", "tf32x1", "fp8_fast")
@@ -14,12 +14,13 @@ REDUCTIONS = ("bf16", "f16")
 ACTIVATIONS = {"relu": (0,), "gelu": (0,), "swish": (0, 1), "clamp": (2,)}  # how many arguments each takes
 FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
 STORAGE_FIELDS = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
+_COMPLEX = frozenset({"c64", "c128"})
 _ELEMENTS = (*FLAVOURS, *(name for name in FORMATS if name not in ("tf32", "e8m0")))
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """One scale per `rows` × `block` elements: rows of A or columns of B, by steps along k. None spans all."""
+    """One scale per `rows` × `block` elements: rows of A or columns of B, by steps of k. None spans all."""
 
     format: str
     rows: int | None = None
@@ -42,6 +43,16 @@ def require_activation(name: str | None, arguments: tuple[float, ...]) -> None:
     counts = ACTIVATIONS[name] if name else (0,)
     if len(arguments) not in counts:
         raise InputError(f"activation {name} takes {counts[-1]} activation_args, not {len(arguments)}")
+
+
+def require_compute_fits(compute: str | None, *formats: str) -> None:
+    if compute == "fp8_fast":
+        if not all(f in FLAVOURS or (FORMATS[f].bits <= 8 and FORMATS[f].kind == "float") for f in formats):
+            raise InputError(
+                f"compute=fp8_fast applies to floats of up to 8 bits, not {' and '.join(formats)}"
+            )
+    elif compute and not {"f32", "c64"}.intersection(formats):
+        raise InputError(f"compute={compute} applies to f32 inputs, but these are {' and '.join(formats)}")
 
 
 def require_checkable_size(batch: int, m: int, n: int, k: int) -> None:
@@ -118,9 +129,22 @@ class Problem:
         require_one_of("compute", self.compute, (*COMPUTES, "xf32"))
         require_one_of("reduction", self.reduction, REDUCTIONS)
         require_one_of("recipe", self.recipe, RECIPES)
+        if not recipe_fits(self.recipe, self.a_format):
+            raise InputError(f"the {self.recipe} recipe is not defined for {self.a_format}")
+        self._require_consistent_types()
         require_activation(self.activation, self.activation_args)
         self._normalise_numbers()
         self._normalise_storage()
+
+    def _require_consistent_types(self) -> None:
+        formats = (self.a_format, self.b_format, self.d_format)
+        if _COMPLEX.intersection(formats) and (len(set(formats)) > 1 or self.activation):
+            raise InputError("a complex problem has one type for A, B and D, and no activation")
+        if _COMPLEX.intersection(formats) and any(s and s.block for s in (self.a_scale, self.b_scale)):
+            raise InputError("a complex problem has no block scales")
+        if self.bias in _COMPLEX and self.d_format not in _COMPLEX:
+            raise InputError("a real problem has no complex bias")
+        require_compute_fits(self.compute, self.a_format, self.b_format)
 
     def _normalise_numbers(self) -> None:
         """2 and 2.0 are one problem, with one id."""

@@ -14,3 +14,10 @@ RECIPES = {
 }
 # These are functions of an element's place in memory, so the layout changes their values.
 POSITIONAL = frozenset({"trig", "hpl", "rand_int", "trig_float"})
+
+
+def recipe_fits(recipe: str, format: str) -> bool:
+    """hipBLASLt's formulas give no complex numbers, and a sine is no integer."""
+    if format in ("c64", "c128"):
+        return recipe not in POSITIONAL
+    return not (format in ("i8", "i32") and recipe in ("trig", "trig_float"))

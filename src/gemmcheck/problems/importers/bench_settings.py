@@ -8,6 +8,7 @@ from gemmcheck.problems.importers import values
 from gemmcheck.problems.importers.leading_dimensions import padded_storage
 from gemmcheck.problems.importers.named_fields import element, usual_bias
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
+from gemmcheck.problems.recipe_names import recipe_fits
 from gemmcheck.problems.type_names import Fields, bits_of, type_fields
 
 # Options in lower case and without dashes, each with its value. A bare switch has the value "1".
@@ -154,4 +155,5 @@ def _recipe(options: Mapping[str, str], given: Mapping[str, str], fields: Fields
     scaled_by_block = any(scale and scale.block for scale in (fields["a_scale"], fields["b_scale"]))
     other_default = "initialization" not in given and bits_of(fields["a_format"]) == 4
     recipe = options["initialization"].lower()
-    return recipe if recipe in _REPRODUCIBLE and not (scaled_by_block or other_default) else "uniform"
+    defined = recipe in _REPRODUCIBLE and recipe_fits(recipe, fields["a_format"])
+    return recipe if defined and not (scaled_by_block or other_default) else "uniform"

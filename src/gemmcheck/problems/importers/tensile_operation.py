@@ -8,6 +8,7 @@ from gemmcheck.errors import InputError
 from gemmcheck.problems.importers import values
 from gemmcheck.problems.importers.leading_dimensions import padded_storage
 from gemmcheck.problems.problem import SCALAR, VECTOR, Scaling
+from gemmcheck.problems.recipe_names import recipe_fits
 from gemmcheck.problems.type_names import OCP, Fields, bits_of, parse_operands, type_fields
 
 _LETTERS = "S D C Z H 4xi8 I B I8 I64 X F8N B8N F8B8N B8F8N F8 B8 F8B8 B8F8 F6 B6 F4 E8 E5M3"
@@ -74,7 +75,7 @@ def fill_from_tensile(
     if str(problem_type.get("operationtype", "gemm")).lower() != "gemm":
         raise InputError("the OperationType is not GEMM")
     fields.update(_epilogue(problem_type, run, epilogue))
-    fields["recipe"] = "uniform" if run.recipe == "trig" and fields["a_format"] in _INTEGERS else run.recipe
+    fields["recipe"] = run.recipe if recipe_fits(run.recipe, fields["a_format"]) else "uniform"
     asked = {name: value for name, value in size.items() if name not in fields} | _fixed_strides(problem_type)
     fields.update(padded_storage(fields, asked, keep_strides=True))
 

@@ -1,0 +1,137 @@
+import json
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from gemmcheck.cli.main import main
+from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.formats.packing import pack
+from gemmcheck.formats.rounding import encode
+from gemmcheck.formats.swizzle import SCALE_LAYOUTS, swizzle
+from gemmcheck.formats.tensor_files import write_tensors
+
+OUTPUT_TYPES = [name for name in FORMATS if name not in ("tf32", "e8m0")]
+RNG = np.random.default_rng(0)
+A, B, C = (RNG.normal(size=shape).astype(np.float32) for shape in ((12, 64), (64, 10), (12, 10)))
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    """Runs `gemmcheck check` in a new folder, and gives its exit status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gemmcheck", "check", *arguments])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize("print_max", [-1, 0, 4])
+@pytest.mark.parametrize("name", OUTPUT_TYPES)
+def test_a_mismatch_fails_whatever_is_printed(check, name, print_max):
+    format = FORMATS[name]
+    dtype = {"complex": format.dtype, "integer": np.int8}.get(
+        format.kind, np.float64 if name == "f64" else np.float32
+    )
+    a, b = np.ones((6, 2), dtype), np.ones((2, 20), dtype)
+    d = np.full((6, 20), 2, format.dtype)
+    write_tensors("right.safetensors", {"a": a, "b": b, "d": d})
+    assert check("right.safetensors", f"--print-max={print_max}")[0] == 0
+    d[3] = 3
+    write_tensors("wrong.safetensors", {"a": a, "b": b, "d": d})
+    status, printed = check("wrong.safetensors", f"--print-max={print_max}")
+    assert (status, printed.count(" = 3, expected 2")) == (1, 20 if print_max < 0 else print_max)
+
+
+@pytest.mark.parametrize("name", ["f64", "f32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+def test_nan_never_passes_against_a_finite_reference(check, name):
+    d = encode(A.astype(float) @ B, FORMATS[name])
+    d[5, 5] = np.nan
+    write_tensors("gemm.safetensors", {"a": A, "b": B, "d": d})
+    status, printed = check("gemm.safetensors", "--json")
+    result = json.loads(printed, parse_constant=pytest.fail)
+    assert (status, result["verdict"], result["metrics"]["mismatches"]) == (1, "likely_bug", 1)
+    assert result["worst"][0]["index"] == [5, 5]
+
+
+def test_separate_files_and_flags_describe_the_operation(check):
+    for name, array in {"a": A, "b": B, "c": C, "d": np.maximum(2 * A @ B - C, 0)}.items():
+        np.save(name, array)
+    files = [f"--{name}={name}.npy" for name in "abcd"]
+    assert check(*files, "--alpha=2", "--beta=-1", "--activation=relu", "--hw=MI300X")[0] == 0
+    assert check(*files, "--alpha=2", "--beta=-1")[0] == 1
+
+
+def test_raw_bits_need_their_format(check):
+    a, b = A.astype(ml_dtypes.bfloat16), B.astype(ml_dtypes.bfloat16)
+    np.savez("gemm.npz", A=a, B=b, D=a.astype(np.float32) @ b.astype(np.float32))
+    status, printed = check("gemm.npz")
+    assert (status, "state the format" in printed) == (2, True)
+    assert check("gemm.npz", "--format=a=bf16", "--format=b=bf16")[0] == 0
+
+
+def test_a_tensilelite_dump_takes_its_shape_from_the_bench_command(check, tmp_path):
+    for name, stored in {"A": A, "B": B.T, "C": C.T, "D": (2 * A @ B + 2 * C).T}.items():
+        stored.tofile(f"tensor_{name}.bin")
+    command = "hipblaslt-bench -m 12 -n 10 -k 64 --transA T -r f32_r --alpha 2"
+    assert check(str(tmp_path), f"--problem={command} --beta 2")[0] == 0
+    status, printed = check(str(tmp_path), f"--problem={command}")
+    assert (status, "Not used: 'tensor_C.bin'" in printed) == (1, True)
+    status, printed = check(str(tmp_path), f"--problem={command.replace('64', '32')}")
+    assert (status, "3,072 bytes" in printed, "1,536" in printed) == (2, True, True)
+
+
+@pytest.mark.parametrize("bench_type", ["f32_r", "f64_r --compute_type f64_r"])
+def test_the_digits_that_a_text_dump_loses_are_accounted_for(check, tmp_path, bench_type):
+    def dump(**matrices):
+        for name, matrix in matrices.items():
+            np.savetxt(f"batch_0_{name}.txt", matrix, fmt="%15.6e", delimiter="")
+
+    a, b = A[:, :2] + 1.1, B[:2] + 1.1
+    arguments = (str(tmp_path), f"--problem=-m 12 -n 10 -k 2 -r {bench_type}")
+    dump(A_input=a, B_input=b, D_output=a @ b)
+    assert check(*arguments)[0] == 0
+    dump(D_output=a @ b * (1 + 1e-4))
+    assert check(*arguments)[0] == 1
+
+
+def test_packed_fp4_with_gfx950s_swizzled_scales(check):
+    rng = np.random.default_rng(1)
+    dense, files = {}, []
+    for name, rows in (("a", 40), ("b", 24)):
+        values = encode(rng.uniform(-6, 6, (rows, 320)), FORMATS["e2m1"])
+        scales = encode(2.0 ** rng.integers(-3, 3, (rows, 10)), FORMATS["e8m0"])
+        dense[name] = values.astype(np.float32) * scales.astype(np.float32).repeat(32, axis=1)
+        pack(values).tofile(f"{name}.bin")
+        swizzle(scales, SCALE_LAYOUTS["gfx950"], 32).tofile(f"{name}_scale.bin")
+        np.save(f"{name}_scale", swizzle(scales, SCALE_LAYOUTS["gfx950"], 32).view(np.uint8))
+        files += [f"--{name}={name}.bin", f"--{name}-scale={name}_scale.{'bin' if name == 'a' else 'npy'}"]
+    (dense["b"] @ dense["a"].T).tofile("d.bin")
+    problem = "-m 40 -n 24 -k 320 --transA T -r f32_r --a_type f4_r --b_type f4_r --scaleA 3 --scaleB 3"
+    status, printed = check(
+        *files, "--d=d.bin", f"--problem={problem}", "--scale-layout=gfx950", "--hw=gfx950"
+    )
+    assert status == 0, printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "a is needed"),
+        (["absent.safetensors"], "absent.safetensors: No such file"),
+        (["inputs.safetensors"], "d is needed, but inputs.safetensors holds no such tensor"),
+        (["inputs.safetensors", "--hw=gfx95"], "did you mean gfx950"),
+        (["."], "state them with --problem"),
+        ([".", "--problem=-m 4 -r f8_r"], "name it with --hw"),
+    ],
+)
+def test_unusable_input_exits_with_2_and_one_line(check, arguments, message):
+    write_tensors("inputs.safetensors", {"a": A, "b": B})
+    status, printed = check(*arguments)
+    assert (status, printed.count("\n")) == (2, 1)
+    assert message in printed
