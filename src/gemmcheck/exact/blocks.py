@@ -1,9 +1,9 @@
 """Cutting a product into pieces whose working memory doesn't grow with k. Only shapes decide the cuts."""
 
 import math
+import threading
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ _TILE_SIDE = 4096
 _CHECKPOINTS = 8
 _SHORTEST_STEP, _LONGEST_STEP = 256, 8192
 _PIECE = 2**18  # elements that stay in cache between one loop and the next
+_PANEL_ROWS = 96  # a multiple of the rows that any engine packs together
 _CACHE_LINE = 64
 
 
@@ -47,20 +48,20 @@ def tiles(a: Operand, b: Operand) -> Iterator[Tile]:
     return product(spans(batch, batches), spans(m, _TILE_SIDE), spans(n, _TILE_SIDE))
 
 
-def pieces(shape: tuple[int, ...], multiple: int = 1) -> list[slice]:
+def pieces(shape: tuple[int, ...]) -> list[slice]:
     """Rows of a [batch, rows, columns] block, one thread's task at a time. Each piece is contiguous."""
     batch, rows, columns = shape
     step = max(1, rows if batch > 1 else _PIECE // max(1, columns))
-    return spans(rows, -(-step // multiple) * multiple)
+    return spans(rows, -(-step // _PANEL_ROWS) * _PANEL_ROWS)
 
 
-class Scratch:
-    """A buffer that is reused, since touching fresh memory costs more than filling it."""
+class Scratch(threading.local):
+    """A buffer for each thread, reused since touching fresh memory costs more than filling it."""
 
     def __init__(self, dtype: DTypeLike = np.float64) -> None:
         self._buffer: Array = np.empty(0, dtype)
 
-    def shaped(self, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
+    def shaped(self, shape: tuple[int, ...]) -> Array:
         size, itemsize = math.prod(shape), self._buffer.itemsize
         if self._buffer.size < size:
             roomy = np.empty(size + _CACHE_LINE, self._buffer.dtype)

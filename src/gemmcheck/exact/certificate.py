@@ -12,7 +12,9 @@ import numpy as np
 from gemmcheck.exact.blocks import pieces
 from gemmcheck.exact.rows import RowSizes, sums_are_exact
 from gemmcheck.formats.catalog import Array, Floats
-from gemmcheck.jit import compiled_sums, in_threads
+from gemmcheck.jit import compiled, compiled_sums, in_threads
+
+_LOW_OFFSET, _HIGH_OFFSET = 1.5 * 2.0**52, 1.5 * 2.0**84
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,18 @@ class Certificate:
         reals = (signed + np.copysign(0.5, signed)) / narrow.norm2  # so that every row counts alike
         self._weights = Vector(np.where(usable, reals, 0.0), bits * usable)
         self._expected, self._wide_units = Vector.zeros(*wide.finite.shape), wide.grid
-        self._in_integers = True
+        self._shares: list[Vector] = []
+        self.in_integers = True
 
-    def project(self, rows: slice, values: Floats) -> Vector:
-        """Some rows' share of Bᵀ · v, for one step."""
+    def project(self, rows: slice, values: Floats) -> None:
+        """Works out some of the narrow operand's share of Bᵀ · v, for one step."""
         share = Vector.zeros(len(values), values.shape[2])
         units = self._narrow_units[:, rows]
-        _project(values, units, *self._weights.of(rows), share.reals, share.integers, self._in_integers)
-        return share
+        _project(values, units, *self._weights.of(rows), share.reals, share.integers, self.in_integers)
+        self._shares.append(share)
 
-    def begin_step(self, shares: list[Vector]) -> None:
+    def end_projection(self) -> None:
+        shares, self._shares = self._shares, []
         self._projection = Vector(
             np.sum([share.reals for share in shares], 0), np.sum([share.integers for share in shares], 0)
         )
@@ -62,10 +66,10 @@ class Certificate:
     def take(self, rows: slice, values: Floats) -> None:
         """Adds a step of some of the wide operand's rows, which have been measured, to A · (Bᵀ · v)."""
         units = (self._wide.of(rows).grid, self._wide_units[:, rows])
-        _dot(values, *units, *self._projection.of(slice(None)), *self._expected.of(rows), self._in_integers)
+        _dot(values, *units, *self._projection.of(slice(None)), *self._expected.of(rows), self.in_integers)
 
     def end_step(self) -> None:
-        self._in_integers = self._in_integers and sums_are_exact(self._wide, self._narrow)
+        self.in_integers = self.in_integers and sums_are_exact(self._wide, self._narrow)
 
     def accepts(self, sums: Floats, depth: int) -> bool:
         """`sums` is [batch, wide rows, narrow rows]. No term has been through more than `depth` roundings."""
@@ -81,7 +85,7 @@ class Certificate:
             sums = np.where(finite, sums, 0.0)
         if sums.swapaxes(1, 2)[self._narrow.norm2 == 0].any():
             return False
-        if self._in_integers:
+        if self.in_integers:
             counts = sums / wide.unit[:, :, None] / self._narrow_units[:, None, :]
             whole = counts.astype(np.int64)
             found = np.einsum("bij,bj->bi", whole.view(np.uint64), self._weights.integers)
@@ -90,6 +94,15 @@ class Certificate:
         bound = 2.0**-51 * (depth + columns) * columns * wide.norm2
         found = np.einsum("bij,bj->bi", sums, self._weights.reals)
         return bool(np.all(np.abs(found - reals) <= bound, where=wide.finite))
+
+
+@compiled
+def _whole(value: float) -> np.uint64:
+    """A whole number modulo 2^64. AVX2 cannot convert, but offsets bring its halves to the low bits."""
+    high = value + _HIGH_OFFSET
+    low = value - (high - _HIGH_OFFSET) + _LOW_OFFSET
+    bits = (np.float64(high).view(np.uint64) << np.uint64(32)) + np.float64(low).view(np.uint64)
+    return np.uint64(bits - np.float64(_LOW_OFFSET).view(np.uint64))
 
 
 @compiled_sums
@@ -105,13 +118,17 @@ def _project(
     batches, rows, k = values.shape
     for batch in range(batches):
         for row in range(rows):
-            real, integer, inverse = real_weights[batch, row], integer_weights[batch, row], 1 / units[batch, row]
+            real, integer, inverse = (
+                real_weights[batch, row],
+                integer_weights[batch, row],
+                1 / units[batch, row],
+            )
             if integer:
                 for step in range(k):
                     reals[batch, step] += real * values[batch, row, step]
             if integer and in_integers:
                 for step in range(k):
-                    integers[batch, step] += integer * np.uint64(np.int64(values[batch, row, step] * inverse))
+                    integers[batch, step] += integer * _whole(values[batch, row, step] * inverse)
 
 
 @compiled_sums
@@ -137,6 +154,6 @@ def _dot(
                 integer = integers[batch, row] * np.uint64(min(units[batch, row] / grid, 2.0**62))
                 inverse = 1 / grid
                 for step in range(k):
-                    count = np.uint64(np.int64(values[batch, row, step] * inverse))
+                    count = _whole(values[batch, row, step] * inverse)
                     integer += count * integer_projection[batch, step]
                 integers[batch, row], units[batch, row] = integer, grid

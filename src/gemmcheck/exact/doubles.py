@@ -9,7 +9,7 @@ from gemmcheck.exact.blocks import k_steps, pieces
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.problems.operand import Operand
 
-# Smaller values are raised to this. That is far inside the error bound, and unlike zero it is seen as inexact.
+# Smaller values are raised to this. It is far inside the error bound and, unlike zero, seen as inexact.
 _LEAST_EXPONENT = -500
 _NO_EXPONENT = -(2**14)
 
@@ -29,7 +29,9 @@ class Rescaled(Operand):
 
     def dense(self) -> Floats:
         fractions, exponents = np.frexp(super().dense())
-        values: Floats = np.ldexp(fractions, np.maximum(exponents + self.shifts - self.exponents, _LEAST_EXPONENT))
+        values: Floats = np.ldexp(
+            fractions, np.maximum(exponents + self.shifts - self.exponents, _LEAST_EXPONENT)
+        )
         if self.share == "all":
             return values
         leading: Floats = np.rint(values * 2.0**self.bits) * 2.0**-self.bits

@@ -1,24 +1,22 @@
 """A certified product, made a tile and a step at a time."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
 from gemmcheck.exact.blocks import Scratch, Tile, k_steps, k_stretches, pieces, tiles
 from gemmcheck.exact.certificate import Certificate
 from gemmcheck.exact.engines.choice import engines_for
-from gemmcheck.exact.engines.engine import Block, Engine
+from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.rows import RowSizes, load, sums_are_exact
 from gemmcheck.formats.catalog import Floats
-from gemmcheck.jit import in_threads
+from gemmcheck.jit import compiled, in_threads
 from gemmcheck.problems.operand import Operand
 
 Progress = Callable[[float], None]
-Outcome = TypeVar("Outcome")
 _ALL = slice(None)
 
 
@@ -63,33 +61,52 @@ def product_of(a: Operand, b: Operand, with_peak: bool, progress: Progress) -> P
 class _Side:
     """One operand of one tile."""
 
+    index: int
     operand: Operand
     sizes: RowSizes
-    scratch: Scratch
 
     @classmethod
-    def of(cls, operand: Operand, batches: slice, rows: slice, scratch: Scratch) -> "_Side":
+    def of(cls, index: int, operand: Operand, batches: slice, rows: slice) -> "_Side":
         part = operand.part(batches, rows, slice(0, operand.values.shape[2]))
-        return cls(part, RowSizes.empty(*part.values.shape[:2]), scratch)
+        return cls(index, part, RowSizes.empty(*part.values.shape[:2]))
 
-    def load(
-        self, step: slice, visit: Callable[[slice, Floats], Outcome], sizes: RowSizes
-    ) -> tuple[Block, list[Outcome]]:
-        """Decodes a step. Each piece is added to `sizes` and visited while it is still in cache."""
-        part = self.operand.part(_ALL, _ALL, step)
-        values = self.scratch.shaped(part.values.shape)
+    def measure(self, steps: list[slice]) -> None:
+        scratch = Scratch()
 
-        def load_piece(rows: slice) -> Outcome:
-            load(self.operand.part(_ALL, rows, step), values[:, rows], sizes.of(rows))
-            return visit(rows, values[:, rows])
+        def measure_piece(rows: slice) -> None:
+            part = self.operand.part(_ALL, rows, step)
+            load(part, scratch.shaped(part.values.shape), self.sizes.of(rows))
 
-        return Block(values, self.sizes, part), in_threads(load_piece, pieces(values.shape))
+        for step in steps:
+            in_threads(measure_piece, self._pieces(step))
+
+    def feed(
+        self,
+        engine: Engine,
+        step: slice,
+        witness: Callable[[slice, Floats], None] | None = None,
+        measuring: bool = False,
+        with_grid: bool = True,
+    ) -> bool:
+        """Whether the engine kept this step. All that is done with a piece is done while it is in cache."""
+
+        def feed_piece(rows: slice) -> bool:
+            part, sizes = self.operand.part(_ALL, rows, step), self.sizes.of(rows)
+            values = engine.room(self.index, rows, part.values.shape)
+            load(part, values, sizes if measuring else None, with_grid)
+            if witness:
+                witness(rows, values)
+            return engine.put(Piece(self.index, rows, values, sizes, part))
+
+        return all(in_threads(feed_piece, self._pieces(step)))
+
+    def _pieces(self, step: slice) -> list[slice]:
+        return pieces((*self.operand.values.shape[:2], step.stop - step.start))
 
 
 class _Maker:
-    def __init__(self, a: Operand, b: Operand, product: Product, engines: Sequence[Engine]) -> None:
+    def __init__(self, a: Operand, b: Operand, product: Product, engines: list[Engine]) -> None:
         self._a, self._b, self._product, self._engines = a, b, product, engines
-        self._scratch = Scratch(), Scratch()
         self._stretches = k_stretches(a, b)
 
     def fill(self, tile: Tile) -> Iterator[float]:
@@ -110,32 +127,60 @@ class _Maker:
 
     def _attempt(self, tile: Tile, used: set[str]) -> Generator[float, None, bool]:
         (batches, rows, columns), product = tile, self._product
-        a = _Side.of(self._a, batches, rows, self._scratch[0])
-        b = _Side.of(self._b, batches, columns, self._scratch[1])
+        a, b = _Side.of(A, self._a, batches, rows), _Side.of(B, self._b, batches, columns)
         sums = product.sums[tile]
-        a_is_wide = sums.shape[1] >= sums.shape[2]
-        wide, narrow = (a, b) if a_is_wide else (b, a)
-        for step in k_steps(self._a, self._b):
-            narrow.load(step, lambda rows, values: None, narrow.sizes)
+        wide, narrow = (a, b) if sums.shape[1] > sums.shape[2] else (b, a)
+        narrow.measure(k_steps(self._a, self._b))
         certificate = Certificate(wide.sizes, narrow.sizes)
-        ignored = RowSizes.empty(*narrow.sizes.finite.shape)
         for stretch in self._stretches:
             for step in stretch:
-                narrow_block, shares = narrow.load(step, certificate.project, ignored)
-                certificate.begin_step(shares)
-                wide_block, _ = wide.load(step, certificate.take, wide.sizes)
-                certificate.end_step()
-                blocks = (wide_block, narrow_block) if a_is_wide else (narrow_block, wide_block)
-                engine = next(engine for engine in self._engines if engine.takes(*blocks))
-                engine.add(*blocks, sums)
+                engine = self._fed_engine(wide, narrow, step, certificate)
+                engine.add(sums)
                 used.add(engine.name)
                 yield step.stop / a.operand.values.shape[2]
             if product.peak is not None:
-                _raise_peak(product.peak[tile], sums)
+                _raise_peak(product.peak, product.sums, tile)
         product.a_rows.table[batches, rows] = a.sizes.table
         product.b_rows.table[batches, columns] = b.sizes.table
-        return certificate.accepts(sums if a_is_wide else sums.swapaxes(1, 2), product.depth)
+        return certificate.accepts(sums if wide is a else sums.swapaxes(1, 2), product.depth)
+
+    def _fed_engine(self, wide: _Side, narrow: _Side, step: slice, certificate: Certificate) -> Engine:
+        """The first engine that can hold this step. Those before it are dropped."""
+        parts = [
+            side.operand.part(_ALL, _ALL, step)
+            for side in sorted((wide, narrow), key=lambda side: side.index)
+        ]
+        engine = self._engines[0]
+        engine.begin(*parts)
+        kept = narrow.feed(engine, step, certificate.project)
+        certificate.end_projection()
+        kept &= wide.feed(engine, step, certificate.take, measuring=True, with_grid=certificate.in_integers)
+        certificate.end_step()
+        while not kept:
+            del self._engines[0]
+            engine = self._engines[0]
+            engine.begin(*parts)
+            kept = narrow.feed(engine, step) and wide.feed(engine, step)
+        return engine
 
 
-def _raise_peak(peak: Floats, sums: Floats) -> None:
-    in_threads(lambda rows: np.fmax(peak[:, rows], np.abs(sums[:, rows]), out=peak[:, rows]), pieces(sums.shape))
+def _raise_peak(peak: Floats, sums: Floats, tile: Tile) -> None:
+    batches, rows, columns = tile
+
+    def raise_piece(piece: slice) -> None:
+        bounds = batches.start, batches.stop, rows.start + piece.start, rows.start + piece.stop
+        _raise(peak, sums, *bounds, columns.start, columns.stop)
+
+    in_threads(raise_piece, pieces(sums[tile].shape))
+
+
+@compiled
+def _raise(
+    peak: Floats, sums: Floats, first: int, last: int, top: int, bottom: int, left: int, right: int
+) -> None:
+    for batch in range(first, last):
+        for row in range(top, bottom):
+            peaks, totals = peak[batch, row, left:right], sums[batch, row, left:right]
+            for column in range(len(totals)):
+                size = abs(totals[column])
+                peaks[column] = size if size > peaks[column] else peaks[column]

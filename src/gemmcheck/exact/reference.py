@@ -51,7 +51,8 @@ class Reference:
     engine: str = Float64.name  # what made `sums`; several are joined by +
 
     def tensors(self) -> dict[str, Array]:
-        tensors = {"sums": self.sums, "peak": self.peak, "exact": np.asarray(self.exact, np.int8)}
+        tensors: dict[str, Array] = {"sums": self.sums, "peak": self.peak}
+        tensors["exact"] = np.asarray(self.exact, np.int8)
         tensors["engine"] = np.frombuffer(self.engine.encode(), np.int8)
         for name, outer in vars(self).items():
             if isinstance(outer, Outer):
@@ -100,15 +101,16 @@ def _reference(a: Operand, b: Operand, progress: Progress) -> Reference:
     spread = Outer.of_rows(a_rows.norm4, b_rows.norm4)
     if a_rows.kurtosis(k) * b_rows.kurtosis(k) > _LARGEST_OVERSTATEMENT**4:
         spread = Outer(_exact_spread(a, b), np.ones((1, 1, 1)))
+    zero = Outer.of_rows(np.zeros(a_rows.finite.shape), np.zeros(b_rows.finite.shape))
     if product.exact:
-        error = Outer.of_rows(np.zeros(a_rows.finite.shape), np.zeros(b_rows.finite.shape))
+        grid, error = Outer.of_rows(a_rows.grid, b_rows.grid), zero
     else:  # Σ|a·b| is at most √k times the spread
-        error = Outer(spread.left, spread.right * (_relative_error(product) * math.sqrt(k)))
+        grid, error = zero, Outer(spread.left, spread.right * (_relative_error(product) * math.sqrt(k)))
     return Reference(
         sums=product.sums,
         peak=product.peak,
         spread=spread,
-        grid=Outer.of_rows(a_rows.grid, b_rows.grid),
+        grid=grid,
         largest=Outer.of_rows(a_rows.largest, b_rows.largest),
         error=error,
         exact=product.exact,

@@ -7,7 +7,7 @@ import numpy as np
 from gemmcheck.exact.doubles import Rescaled
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.decoding import decode
-from gemmcheck.jit import compiled_sums
+from gemmcheck.jit import compiled, compiled_sums
 from gemmcheck.problems.operand import Operand
 
 _MANTISSA = np.int64(2**52 - 1)
@@ -49,7 +49,7 @@ class RowSizes:
 
     @property
     def grid(self) -> Floats:
-        """The largest power of two that divides every element; infinite for a row of zeros."""
+        """The largest power of two that divides every element; infinite for all zeros; 0 if not known."""
         return self.table[..., _GRID].copy()
 
     @property
@@ -93,39 +93,57 @@ def nominal_squares(operand: Operand) -> Floats:
     return np.square(replace(operand, values=sizes).dense())
 
 
-def load(operand: Operand, values: Floats, sizes: RowSizes) -> None:
-    """Writes an operand's values, scales applied, and adds them to the sizes of their rows."""
+def load(operand: Operand, values: Floats, sizes: RowSizes | None, with_grid: bool = True) -> None:
+    """Writes an operand's values, scales applied, and adds them to the sizes of their rows.
+
+    The grid costs the most, and is of use only while sums may be exact. Without it, it is recorded as 0.
+    """
     operand = _stored(operand)
-    batch, rows, k = decode(operand.values, values).shape
-    scaled = operand.scales is not None
-    scales = operand.scale_values() if scaled else np.ones((batch, rows, 1))
-    _scale_and_measure(values, scales, operand.block if scaled else k, _smallest_nominal(operand.format), sizes.table)
+    decode(operand.values, values)
+    scales = np.empty((0, 0, 0)) if operand.scales is None else operand.scale_values()
+    if scales.size:
+        _scale(values, scales, operand.block)
+    if sizes:
+        _measure(values, scales, operand.block, _smallest_nominal(operand.format), with_grid, sizes.table)
+
+
+@compiled
+def _scale(values: Floats, scales: Floats, block: int) -> None:
+    batches, rows, k = values.shape
+    for batch in range(batches):
+        for row in range(rows):
+            for index in range(scales.shape[2]):
+                scale = scales[batch, row, index]
+                for step in range(np.uint64(index * block), np.uint64(min(k, (index + 1) * block))):
+                    values[batch, row, step] *= scale
 
 
 @compiled_sums
-def _scale_and_measure(values: Floats, scales: Floats, block: int, floor: float, table: Floats) -> None:
+def _measure(
+    values: Floats, scales: Floats, block: int, floor: float, with_grid: bool, table: Floats
+) -> None:
     """Extremes are taken on bit patterns, which order as their magnitudes do, so that they vectorise."""
     batches, rows, k = values.shape
     floors = np.full(k, floor)
     for batch in range(batches):
         for row in range(rows):
+            for index in range(scales.shape[2]):
+                least = floor * abs(scales[batch, row, index])
+                for step in range(np.uint64(index * block), np.uint64(min(k, (index + 1) * block))):
+                    floors[step] = least
             line, sizes = values[batch, row], table[batch, row]
-            if block < k or scales[batch, row, 0] != 1 or floors[0] != floor:
-                for index in range(scales.shape[2]):
-                    scale = scales[batch, row, index]
-                    for step in range(np.uint64(index * block), np.uint64(min(k, (index + 1) * block))):
-                        line[step] *= scale
-                        floors[step] = floor * abs(scale)
             squares = fourths = 0.0
             largest = np.float64(sizes[_LARGEST]).view(np.int64)
-            grid = np.float64(sizes[_GRID]).view(np.int64)
+            grid = np.float64(sizes[_GRID]).view(np.int64) if with_grid else np.int64(0)
             for step in range(k):
                 size = abs(line[step])
-                least = floors[step] if size > 0 else 0.0
-                nominal = least if least > size else size
+                least = floors[step]
+                nominal = least if (least > size) & (size > 0) else size
                 squares += nominal * nominal
                 fourths += (nominal * nominal) * (nominal * nominal)
                 largest = max(largest, np.float64(nominal).view(np.int64))
+            for step in range(k if with_grid else 0):
+                size = abs(line[step])
                 bits = np.float64(size).view(np.int64)
                 rest = bits & (bits - 1) if bits & _MANTISSA else np.int64(0)
                 last_bit = np.float64(size - np.int64(rest).view(np.float64)).view(np.int64)

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Scratch
+from gemmcheck.exact.blocks import Scratch, pieces, spans
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.decoding import decode
-from gemmcheck.jit import compiled
-from gemmcheck.judge.limits import Interval, chunks
+from gemmcheck.jit import compiled, compiled_sums, in_threads
+from gemmcheck.judge.limits import Interval
 
 _EXPONENT = np.int64(0x7FF << 52)
+_RUN = 1024  # elements that stay in the first-level cache from one loop to the next
 _Traits = tuple[float, float, float, float, bool]
 
 
@@ -43,20 +45,19 @@ class Sharpness:
 
 def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> Comparison:
     """`d` is real and [batch, m, n], with any strides."""
-    ratios = np.zeros(d.shape, np.float32)
-    totals, scratch = np.zeros(9), Scratch()
-    for index in chunks(ratios.shape):
-        part = d[index]
-        values = decode(part, scratch.shaped(part.shape))
-        arrays = (
-            values,
-            interval.centre[index],
-            interval.radius[index],
-            interval.may_overflow[index],
-            ratios[index],
-        )
-        _compare(*(array.reshape(-1) for array in arrays), _traits(format), unit, totals)
-    mismatches, overflowed, worst, squares, largest, total, dot, d_squares, r_squares = totals.tolist()
+    (batch, m, n), traits = d.shape, _traits(format)
+    ratios, scratch = np.empty(d.shape, np.float32), Scratch()
+
+    def compare_piece(index: tuple[slice, slice]) -> tuple[float, ...]:
+        values = decode(d[index], scratch.shaped(d[index].shape))
+        centres, radii = interval.centre[index].reshape(-1), interval.radius[index].reshape(-1)
+        may_overflow, out = interval.may_overflow[index].reshape(-1), ratios[index].reshape(-1)
+        return _compare(values.reshape(-1), centres, radii, may_overflow, out, traits, unit)
+
+    indices = product(spans(batch, max(1, 2**18 // max(1, m * n))), pieces((1, m, n)))
+    figures = np.array([(0.0,) * 9, *in_threads(compare_piece, list(indices))])
+    worst, largest = figures[:, :2].max(axis=0).tolist()
+    mismatches, overflowed, squares, total, dot, d_squares, r_squares = map(sum, figures[:, 2:].T.tolist())
     norms = math.sqrt(d_squares) * math.sqrt(r_squares)
     return Comparison(
         ratios=ratios,
@@ -89,14 +90,14 @@ def _gap(magnitude_bits: np.int64, traits: _Traits) -> float:
 
 @compiled
 def _finite_ratio(value: float, centre: float, radius: float, traits: _Traits) -> float:
+    """Free of branches, so that the loop around it vectorises."""
     bits = np.float64(abs(value)).view(np.int64)
-    gap = _gap(bits - (abs(centre) < abs(value)), traits)  # below a power of two, values lie closer
-    excess = abs(value - centre) - gap / 2
-    if excess < 0:
-        return 0.0
-    if excess == radius and value / _gap(bits, traits) % 2 == 1:  # a tie, which rounds to the even side
-        return 2.0
-    return excess / radius if excess > 0 else 0.0
+    inwards = ((value > 0) & (centre < value)) | ((value < 0) & (centre > value))
+    reach = _gap(bits - inwards, traits) / 2  # below a power of two, values lie closer
+    excess, half = abs(value - centre) - reach, value / _gap(bits, traits) / 2
+    loses_tie = (excess == radius) & (reach > 0) & (np.floor(half) != half)  # a tie rounds to the even side
+    ratio = 2.0 if loses_tie else excess / radius
+    return ratio if (excess > 0) | loses_tie else 0.0
 
 
 @compiled
@@ -122,36 +123,68 @@ def _compare(
     ratios: Array,
     traits: _Traits,
     unit: float,
-    totals: Floats,
-) -> None:
+) -> tuple[float, ...]:
+    """Two maxima, then seven sums. Elements that are not finite are set to zero in `values`."""
     _, _, lowest, highest, saturates = traits
-    mismatches, overflowed, worst, squares, largest, total, dot, d_squares, r_squares = totals
-    for i in range(len(values)):
-        value, centre = values[i], centres[i]
-        if math.isfinite(value) and math.isfinite(centre):
-            if saturates and (centre >= value == highest or centre <= value == lowest):
-                centre = value
-            ratio = _finite_ratio(value, centre, radii[i], traits)
-            largest = max(largest, abs(value - centre))
-            total += abs(value - centre)
-            dot += (value * unit) * (centre * unit)
-            d_squares += (value * unit) * (value * unit)
-            r_squares += (centre * unit) * (centre * unit)
-        else:
-            ratio = _infinite_ratio(value, centre, radii[i], traits)
-            if ratio and may_overflow[i] and not math.isfinite(value):
-                overflowed += abs(centre) <= highest
-                ratio = 0.0
-            elif ratio:
-                largest = total = math.inf
-        if not ratio <= 1:  # a limit that is NaN passes nothing
-            mismatches += 1
-            ratio = max(ratio, 1.0000002) if ratio > 1 else math.inf  # float32 must not round it to a pass
-        if ratio:
-            ratios[i] = ratio
-            worst = max(worst, ratio)
-            squares += ratio * ratio
-    totals[:] = mismatches, overflowed, worst, squares, largest, total, dot, d_squares, r_squares
+    worst = largest = mismatches = overflowed = squares = total = dot = d_squares = r_squares = 0.0
+    targets, exact_ratios = np.empty(_RUN), np.empty(_RUN)
+    for start in range(0, len(values), _RUN):
+        count, unusual = min(_RUN, len(values) - start), 0
+        for i in range(count):
+            at = np.uint64(start + i)
+            value, centre = values[at], centres[at]
+            unusual += not (abs(value) < math.inf) & (abs(centre) < math.inf)
+            clamped = ((centre >= value) & (value == highest)) | ((centre <= value) & (value == lowest))
+            targets[i] = value if saturates & clamped else centre
+            exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], traits)
+        for i in range(count if unusual else 0):
+            value, centre = values[start + i], centres[start + i]
+            if not (math.isfinite(value) and math.isfinite(centre)):
+                ratio = _infinite_ratio(value, centre, radii[start + i], traits)
+                if ratio and may_overflow[start + i] and not math.isfinite(value):
+                    overflowed += abs(centre) <= highest
+                    ratio = 0.0
+                elif ratio:
+                    largest = total = math.inf
+                values[start + i], targets[i], exact_ratios[i] = 0.0, 0.0, ratio
+        run = _totals(values[start:], targets, exact_ratios, ratios[start:], count, unit)
+        worst, largest, mismatches = max(worst, run[0]), max(largest, run[1]), mismatches + run[2]
+        squares, total, dot = squares + run[3], total + run[4], dot + run[5]
+        d_squares, r_squares = d_squares + run[6], r_squares + run[7]
+    return worst, largest, mismatches, overflowed, squares, total, dot, d_squares, r_squares
+
+
+@compiled_sums
+def _totals(
+    values: Floats, targets: Floats, exact_ratios: Floats, ratios: Array, count: int, unit: float
+) -> tuple[float, ...]:
+    """Maxima are taken on bit patterns, which order as their magnitudes do, so that they vectorise."""
+    worst = largest = np.int64(0)
+    mismatches = squares = total = dot = d_squares = r_squares = 0.0
+    for i in range(count):
+        ratio, difference = exact_ratios[i], abs(values[i] - targets[i])
+        ratio = abs(ratio) if ratio == ratio else math.inf  # a limit that is NaN passes nothing
+        ratio = (
+            1.0000002 if (ratio > 1) & (ratio < 1.0000002) else ratio
+        )  # float32 must not round it to a pass
+        ratios[i] = ratio
+        mismatches += ratio > 1
+        worst = max(worst, np.float64(ratio).view(np.int64))
+        largest = max(largest, np.float64(difference).view(np.int64))
+        value, target = _times(values[i], unit), _times(targets[i], unit)
+        squares += ratio * ratio
+        total += difference
+        dot += value * target
+        d_squares += value * value
+        r_squares += target * target
+    maxima = float(np.int64(worst).view(np.float64)), float(np.int64(largest).view(np.float64))
+    return *maxima, mismatches, squares, total, dot, d_squares, r_squares
+
+
+@compiled
+def _times(value: float, unit: float) -> float:
+    """A product that is not regrouped with others, which could overflow."""
+    return value * unit
 
 
 @compiled

@@ -9,6 +9,8 @@ from pathlib import Path
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.exact.engines.engine import Engine
 from gemmcheck.exact.engines.float64 import Float64, Torch
+from gemmcheck.exact.engines.int8 import HAS_DOT_PRODUCT, Int8
+from gemmcheck.exact.engines.x86 import Fp4, Int16
 from gemmcheck.jit import processor_has
 
 VARIABLE = "GEMMCHECK_ENGINE"
@@ -19,12 +21,14 @@ _GPU_DRIVERS = ("/dev/kfd", "/dev/nvidiactl", "/dev/dxg")
 
 
 def engines_for(m: int, n: int, k: int) -> list[Engine]:
-    """Each step goes to the first that takes it. The last is float64, which takes anything."""
+    """Each is used until it meets values that it cannot hold. The last is float64, which holds any."""
     if name := os.environ.get(VARIABLE):
         if name not in _ENGINES:
             raise unknown_name(VARIABLE, name, _ENGINES)
         if not (named := _ENGINES[name]()):
-            raise InputError(f"{VARIABLE} is {name}, which this machine lacks; docs/references.md says what it needs")
+            raise InputError(
+                f"{VARIABLE} is {name}, which this machine lacks; docs/references.md says what it needs"
+            )
         return [*named, Float64()]
     work = m * n * k
     if min(m, n, k) < _LEAST_SIDE or work < _LEAST_WORK:
@@ -32,20 +36,23 @@ def engines_for(m: int, n: int, k: int) -> list[Engine]:
     has_driver = any(Path(driver).exists() for driver in _GPU_DRIVERS)
     if has_driver and ("torch" in sys.modules or work >= _LEAST_WORK_TO_IMPORT_TORCH) and (gpu := _torch()):
         return gpu
-    return [*_int8(most_slices=1), *_int16(), Float64()]  # two slices each way are slower than int16
+    int8 = _int8(1)  # two slices each way are slower than int16
+    return [*(int8 + _fp4() if HAS_DOT_PRODUCT else _fp4() + int8), *_int16(), Float64()]
 
 
 def _int8(most_slices: int = 3) -> list[Engine]:
-    from gemmcheck.exact.engines.int8 import Int8
-
-    is_fast = processor_has("avx2") or processor_has("dotprod")
-    return [Int8(most_slices)] if is_fast and find_spec("onnxruntime") else []
+    is_fast = processor_has("avx2") or HAS_DOT_PRODUCT
+    return (
+        [Int8(count) for count in range(1, most_slices + 1)] if is_fast and find_spec("onnxruntime") else []
+    )
 
 
 def _int16() -> list[Engine]:
-    from gemmcheck.exact.engines.int16 import Int16
-
     return [Int16()] if processor_has("avx2") else []
+
+
+def _fp4() -> list[Engine]:
+    return [Fp4()] if processor_has("avx2") else []
 
 
 def _torch() -> list[Engine]:
@@ -60,5 +67,6 @@ _ENGINES: dict[str, Callable[[], list[Engine]]] = {
     "float64": lambda: [Float64()],
     "int8": _int8,
     "int16": _int16,
+    "fp4": _fp4,
     "torch": _torch,
 }

@@ -1,27 +1,46 @@
 """What an engine is given, and what it must do."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
+from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.rows import RowSizes
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.problems.operand import Operand
 
+A, B = 0, 1  # the sides of a product
+
 
 @dataclass(frozen=True)
-class Block:
-    """One step along k of one operand of a tile."""
+class Piece:
+    """Some rows of one side, for one step along k."""
 
+    side: int
+    rows: slice
     values: Floats  # [batch, rows, steps], scales applied
     sizes: RowSizes  # of these steps at least
     stored: Operand
 
 
-class Engine(Protocol):
+class Engine(ABC):
+    """For each step: `begin`, then `room` and `put` for every piece, from any thread, and then `add`."""
+
     name: str
 
-    def takes(self, a: Block, b: Block) -> bool:
-        """Whether it multiplies these at least as accurately as float64 does."""
+    def __init__(self) -> None:
+        self._piece = Scratch()
 
-    def add(self, a: Block, b: Block, sums: Floats) -> None:
-        """sums += a · bᵀ"""
+    @abstractmethod
+    def begin(self, a: Operand, b: Operand) -> None: ...
+
+    def room(self, side: int, rows: slice, shape: tuple[int, ...]) -> Floats:
+        """Where a piece is to be decoded."""
+        return self._piece.shaped(shape)
+
+    @abstractmethod
+    def put(self, piece: Piece) -> bool:
+        """Keeps a piece in its own form, or returns False if that form cannot hold it exactly."""
+
+    @abstractmethod
+    def add(self, sums: Floats) -> None:
+        """sums += A · Bᵀ"""

@@ -3,24 +3,34 @@
 import numpy as np
 
 from gemmcheck.exact.blocks import Scratch, pieces
-from gemmcheck.exact.engines.engine import Block
+from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import in_threads
+from gemmcheck.problems.operand import Operand
 
 
-class Float64:
+class Float64(Engine):
     name = "float64"
 
     def __init__(self) -> None:
-        self._scratch = Scratch()
+        super().__init__()
+        self._scratch, self._partial = (Scratch(), Scratch()), Scratch()
 
-    def takes(self, a: Block, b: Block) -> bool:
+    def begin(self, a: Operand, b: Operand) -> None:
+        self._blocks = self._scratch[A].shaped(a.values.shape), self._scratch[B].shaped(b.values.shape)
+
+    def room(self, side: int, rows: slice, shape: tuple[int, ...]) -> Floats:
+        return self._blocks[side][:, rows]
+
+    def put(self, piece: Piece) -> bool:
         return True
 
-    def add(self, a: Block, b: Block, sums: Floats) -> None:
-        partial = self._scratch.shaped(sums.shape)
-        self._multiply(a.values, b.values.swapaxes(1, 2), partial)
-        in_threads(lambda rows: np.add(sums[:, rows], partial[:, rows], out=sums[:, rows]), pieces(sums.shape))
+    def add(self, sums: Floats) -> None:
+        partial = self._partial.shaped(sums.shape)
+        self._multiply(self._blocks[A], self._blocks[B].swapaxes(1, 2), partial)
+        in_threads(
+            lambda rows: np.add(sums[:, rows], partial[:, rows], out=sums[:, rows]), pieces(sums.shape)
+        )
 
     def _multiply(self, left: Floats, right: Floats, out: Floats) -> None:
         np.matmul(left, right, out=out)

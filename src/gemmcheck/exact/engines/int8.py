@@ -7,54 +7,60 @@ from typing import Any
 import numpy as np
 
 from gemmcheck.exact.blocks import spans
-from gemmcheck.exact.engines.engine import Block
+from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled, in_threads, processor_has
+from gemmcheck.problems.operand import Operand
 
+HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
 # Without a dot-product instruction, x86 adds two uint8 × int8 products in 16 bits, and saturates.
-_LARGEST_DIGIT = 127 if any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod"))) else 90
+_LARGEST_DIGIT = 127 if HAS_DOT_PRODUCT else 90
 _BASE = 128
-_PANEL = 1008  # rows. Strides that are powers of two thrash the cache, so k is padded too
+_PANEL = 1040  # rows. Strides that are powers of two thrash the cache, so k is padded too
 _PADDING = 16
 
 
-class Int8:
+class Int8(Engine):
     name = "int8"
 
-    def __init__(self, most_slices: int) -> None:
-        self._widest = _LARGEST_DIGIT * _BASE ** (most_slices - 1)
+    def __init__(self, slices: int) -> None:
+        super().__init__()
+        self._slices = slices
 
-    def takes(self, a: Block, b: Block) -> bool:
-        return len(a.values) == 1 and a.sizes.widest() <= self._widest and b.sizes.widest() <= self._widest
+    def begin(self, a: Operand, b: Operand) -> None:
+        shapes = [(self._slices, rows, k + _PADDING) for _, rows, k in (a.values.shape, b.values.shape)]
+        self._digits = [np.zeros(shape, np.int8) for shape in shapes]
+        self._units = [np.empty(shape[:2]) for shape in shapes]
 
-    def add(self, a: Block, b: Block, sums: Floats) -> None:
+    def put(self, piece: Piece) -> bool:
+        if len(piece.values) > 1 or not piece.sizes.widest() <= _LARGEST_DIGIT * _BASE ** (self._slices - 1):
+            return False
+        units, zero = piece.sizes.unit[0], _LARGEST_DIGIT if piece.side == A else 0
+        for place, digits in enumerate(self._digits[piece.side]):
+            _write_digits(piece.values[0], units, place, place == self._slices - 1, zero, digits[piece.rows])
+            self._units[piece.side][place, piece.rows] = units * _BASE**place
+        return True
+
+    def add(self, sums: Floats) -> None:
         session, zero = _session(), np.array(_LARGEST_DIGIT, np.uint8)
+        row_groups, column_groups = (spans(length, _PANEL) for length in sums.shape[1:])
+        transposed = in_threads(
+            lambda columns: self._digits[B][:, columns].swapaxes(1, 2).copy(), column_groups
+        )
 
-        def add_task(task: tuple[Any, Any]) -> None:
-            (rows, a_slices), (columns, b_slices) = task
-            for (left, a_units), (right, b_units) in product(a_slices, b_slices):
-                (counts,) = session.run(None, {"a": left.view(np.uint8), "b": right, "zero": zero})
-                _add_scaled(counts, a_units, b_units, sums[0], rows.start, columns.start)
+        def multiply(task: tuple[slice, int]) -> None:
+            rows, group = task
+            columns = column_groups[group]
+            for left, right in product(range(self._slices), repeat=2):
+                inputs = {
+                    "a": self._digits[A][left, rows].view(np.uint8),
+                    "b": transposed[group][right],
+                    "zero": zero,
+                }
+                units = self._units[A][left, rows], self._units[B][right, columns]
+                _add_scaled(session.run(None, inputs)[0], *units, sums[0], rows.start, columns.start)
 
-        in_threads(add_task, list(product(_panels(a, "C", _LARGEST_DIGIT), _panels(b, "F", 0))))
-
-
-def _panels(block: Block, order: Any, zero: int) -> list[tuple[slice, list[tuple[Array, Floats]]]]:
-    """Groups of rows, each with its slices and their units. Order F gives them as [k, rows]."""
-    count, widest = 1, block.sizes.widest()
-    while widest > _LARGEST_DIGIT * _BASE ** (count - 1):
-        count += 1
-
-    def sliced(rows: slice) -> tuple[slice, list[tuple[Array, Floats]]]:
-        values, units = block.values[0, rows], block.sizes.unit[0, rows]
-        slices = []
-        for place in range(count):
-            digits = np.full((len(values), values.shape[1] + _PADDING), zero, np.int8, order)
-            _write_digits(values, units, place, place == count - 1, zero, digits)
-            slices.append((digits if order == "C" else digits.T, units * _BASE**place))
-        return rows, slices
-
-    return in_threads(sliced, spans(block.values.shape[1], _PANEL))
+        in_threads(multiply, list(product(row_groups, range(len(column_groups)))))
 
 
 @compiled
@@ -66,7 +72,9 @@ def _write_digits(values: Floats, units: Floats, place: int, leading: bool, zero
     for row in range(len(values)):
         inverse = 1 / units[row]
         for step in range(values.shape[1]):
-            digits[row, step] = ((np.int32(values[row, step] * inverse) + offset) >> shift & mask) - half + zero
+            digits[row, step] = (
+                ((np.int32(values[row, step] * inverse) + offset) >> shift & mask) - half + zero
+            )
 
 
 @compiled

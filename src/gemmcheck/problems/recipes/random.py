@@ -4,6 +4,8 @@ NumPy keeps its bit generators' raw output fixed, but not the distributions that
 """
 
 import math
+from collections.abc import Callable
+from copy import copy
 from functools import lru_cache
 from statistics import NormalDist
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
+from gemmcheck.jit import in_threads
 from gemmcheck.provenance.digests import digest_of
 
 GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
@@ -22,18 +25,28 @@ def stream(*name: object) -> np.random.PCG64:
     return np.random.PCG64(int(digest_of(name), 16))
 
 
-def draws(source: np.random.PCG64, count: int) -> Array:
-    """`count` 16-bit numbers."""
-    return source.random_raw(-(-count // 4)).astype("<u8", copy=False).view("<u2")[:count]
+def _fill(out: Array, source: np.random.PCG64, per_draw: int, make: Callable[[Array, Array], object]) -> None:
+    """Calls `make` with each chunk of `out`, and the 64-bit draws at that chunk's place in the stream."""
+
+    def fill_chunk(start: int) -> None:
+        chunk = out[start : start + _CHUNK]
+        own = copy(source)
+        own.advance(start // per_draw)
+        make(own.random_raw(-(-chunk.size // per_draw)), chunk)
+
+    in_threads(fill_chunk, range(0, out.size, _CHUNK))
+    source.advance(-(-out.size // per_draw))
 
 
 def pick(table: Array, shape: tuple[int, ...], source: np.random.PCG64) -> Array:
     """Elements of a table whose length is a power of two, each equally likely."""
     codes = np.resize(table, _LEVELS).view(f"u{table.itemsize}")
     picked = np.empty(math.prod(shape), codes.dtype)
-    for start in range(0, picked.size, _CHUNK):
-        chunk = picked[start : start + _CHUNK]
-        codes.take(draws(source, chunk.size), out=chunk, mode="wrap")
+
+    def look_up(raw: Array, chunk: Array) -> None:
+        codes.take(raw.astype("<u8", copy=False).view("<u2")[: chunk.size], out=chunk, mode="wrap")
+
+    _fill(picked, source, 4, look_up)
     return picked.view(table.dtype).reshape(shape)
 
 
@@ -48,10 +61,12 @@ def draw(
     # A grid would hide a kernel that drops mantissa bits, so the other 48 bits of a draw fill its cell.
     centres, cell = _distribution(recipe)
     values = np.empty(math.prod(shape), format.dtype)
-    for start in range(0, values.size, _CHUNK):
-        raw = source.random_raw(min(_CHUNK, values.size - start))
+
+    def place(raw: Array, chunk: Array) -> None:
         within = ((raw >> np.uint64(16)).astype(np.float64) * 2.0**-48 - 0.5) * cell
-        values[start : start + _CHUNK] = (centres[raw.astype(np.uint16)] + within) * 2.0**-shift
+        chunk[:] = (centres[raw.astype(np.uint16)] + within) * 2.0**-shift
+
+    _fill(values, source, 1, place)
     return values.reshape(shape)
 
 
@@ -64,7 +79,7 @@ def levels(recipe: str, format: Format) -> Floats:
     if format.kind == "float" and format.bits >= 8:
         return on_grid
     # Few values of these formats lie in [−1, 1], so the range is stretched over all that they hold.
-    return on_grid * (min(format.largest, 127.0) / float(np.abs(on_grid).max()))
+    return np.asarray(on_grid * (min(format.largest, 127.0) / float(np.abs(on_grid).max())))
 
 
 @lru_cache
