@@ -1,9 +1,10 @@
 """The record that every stage writes: what it read, what it was told, what ran, and what it wrote."""
 
+import hashlib
 import json
 import platform
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +15,7 @@ from gemmcheck.provenance.atomic import atomic_path
 from gemmcheck.provenance.digests import file_digest
 
 FORMAT_VERSION = 1
+_OWN_DIGEST = "sha256"
 _LIBRARIES = (
     "gemmcheck",
     "jsonschema",
@@ -21,6 +23,7 @@ _LIBRARIES = (
     "numba",
     "numpy",
     "onnxruntime",
+    "plotly",
     "pyarrow",
     "snakemake",
     "torch",
@@ -46,19 +49,35 @@ class Record:
     inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)
     results: Any = None
+    formulas: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for the figures in `results`
     versions: Mapping[str, str] = field(default_factory=loaded_versions)
     format_version: int = FORMAT_VERSION
 
     def write(self, path: Path) -> None:
         with atomic_path(path) as partial:
-            partial.write_text(json.dumps(vars(self), indent=1), encoding="utf-8")
+            partial.write_bytes(_sealed(json.dumps(vars(self), indent=1).encode()[:-2] + b",\n"))
+
+
+def _sealed(head: bytes) -> bytes:
+    """A record ends with the digest of its earlier lines, so an edit shows even in a chain's last one."""
+    return head + f' "{_OWN_DIGEST}": "{hashlib.sha256(head).hexdigest()}"\n}}\n'.encode()
 
 
 def read_record(path: Path) -> Record:
     try:
-        return Record(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path}: not a readable provenance record: {error}") from None
+        return parse_record(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path}: not a readable provenance record: {error.strerror}") from None
+
+
+def parse_record(content: bytes, name: object) -> Record:
+    try:
+        record = Record(**{key: value for key, value in json.loads(content).items() if key != _OWN_DIGEST})
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{name}: not a readable provenance record: {error}") from None
+    if _sealed(content.rpartition(f' "{_OWN_DIGEST}": '.encode())[0]) != content:
+        raise InputError(f"{name}: was edited after it was written")
+    return record
 
 
 def digests(paths: Iterable[Path]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gemmcheck.devices.audit import audit
 from gemmcheck.devices.audit_table import write_audit_table
+from gemmcheck.devices.document import read_document
 from gemmcheck.devices.finding import Finding
 from gemmcheck.devices.validate import validate
 from gemmcheck.errors import InputError
@@ -27,6 +28,8 @@ def audit_library(validation: Path, table: Path, record: Path) -> None:
     _stop_if_chosen(audited.findings, spec, "failed its audit")
     write_audit_table(audited, table)
     results = {"findings": list(map(asdict, audited.findings)), "summary": audited.summary()}
+    files = dict.fromkeys(figure.file for figure in audited.figures)
+    results["sources"] = {file: read_document(Path(file)).get("Sources", {}) for file in files}
     Record("audit", spec, digests([validation]) | dict(validated.inputs), digests([table]), results).write(
         record
     )

@@ -34,7 +34,14 @@ SOURCES = {
         "stages/compare.py",
         "stages/rows.py",
     ),
-    "plan": (*_SHARED, "baselines/*.py", "report/*.*", "report/templates/*", "stages/*.py"),
+    "plan": (
+        *_SHARED,
+        "baselines/*.py",
+        "report/*.*",
+        "report/tracing/runs.py",
+        "report/templates/*",
+        "stages/*.py",
+    ),
 }
 
 

@@ -1,0 +1,63 @@
+"""`gemmcheck verify`: is a run still what its records say?"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmcheck.errors import printable
+
+_HASHED = (
+    "This shows that nothing has changed since the records were written, unless they were rewritten too."
+)
+_RECOMPUTED = "This shows that the figures follow from the suite, the device file and the outputs."
+_BEYOND = (
+    "It cannot show which machine made an output, or that the device file or the stored history is true."
+)
+
+
+def verify(
+    folder: Annotated[
+        Path, typer.Argument(metavar="RUN_FOLDER", help="Such as results/gfx950/quick, or a crate.")
+    ],
+    recompute: Annotated[
+        bool, typer.Option("--recompute", help="Also work out every figure again, from the recipes on.")
+    ] = False,
+    export: Annotated[
+        Path | None, typer.Option(metavar="CRATE", help="If it verifies, copy it to a new RO-Crate folder.")
+    ] = None,
+    root: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder in which it was run, if results/ has moved from there."),
+    ] = None,
+) -> None:
+    """Hash a run's files again, and name each that was edited, is missing or was added. Exits 1 if any."""
+    from gemmcheck.provenance.places import CRATE_METADATA
+    from gemmcheck.stages import crate
+    from gemmcheck.stages import verify as hashing
+
+    if export:
+        crate.require_room_for_crate(export, folder)
+    run = crate.run_in_crate(folder) if (folder / CRATE_METADATA).is_file() else folder
+    verified = hashing.verify(run, root)
+    if verified.chain.places.in_crate:
+        verified = replace(verified, others=[*verified.others, *crate.crate_findings(verified)])
+    if recompute:
+        from gemmcheck.stages.verify_figures import recomputed
+
+        verified = recomputed(verified)
+    for finding in verified.findings:
+        typer.echo(printable(str(finding)))
+    matching = f"{len(verified.chain.records) + len(verified.intact):,} files match their hashes"
+    if not verified.passed:
+        count = sum(finding.state != "note" for finding in verified.findings)
+        unexported = " Nothing was exported." * bool(export)
+        typer.echo(f"NOT VERIFIED: {count:,} finding{'s' * (count != 1)}; {matching}.{unexported}")
+        raise typer.Exit(1)
+    typer.echo(f"Verified: {matching}{', and the figures recompute' * recompute}.")
+    typer.echo(f"Fingerprint: {verified.fingerprint}")
+    typer.echo(f"{_RECOMPUTED if recompute else _HASHED}\n{_BEYOND}")
+    if export:
+        crate.export(verified, export)
+        typer.echo(printable(f"Exported to {export}"))

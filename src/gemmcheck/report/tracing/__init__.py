@@ -1,0 +1,1 @@
+"""The derivation of any figure, as a tree."""
