@@ -32,5 +32,11 @@ class Clues:
     close: Sample  # as many as it is affordable to recompute many times over
     broad: Sample  # up to a thousand
 
+    @property
+    def in_patches(self) -> bool:
+        """Whether no wrong elements run along most of a row or column, as a wrong layout makes them do."""
+        _, m, n = self.failure.d.shape
+        return all(2 * len(block.rows) <= m and 2 * len(block.columns) <= n for block in self.region.blocks)
+
 
 Proposer = Callable[[Clues], Iterable[Hypothesis]]

@@ -9,6 +9,7 @@ from gemmcheck.formats.decoding import decode
 from gemmcheck.judge.diagnosis.failure import Failure
 from gemmcheck.judge.diagnosis.places import place_of
 from gemmcheck.judge.diagnosis.regions import Region
+from gemmcheck.judge.diagnosis.sample import Sample
 from gemmcheck.judge.limits import chunks
 from gemmcheck.judge.result import Cause
 
@@ -62,6 +63,6 @@ def _is_prefill(failure: Failure, mask: Array, region: Region, value: float) -> 
         )
     if value == 0:
         return True
-    references = failure.interval.centre.flat[np.flatnonzero(mask)[:1024]]
-    gap = np.abs(references - value)
-    return len(np.unique(references)) >= _FEWEST_ALIKE and bool(np.ptp(references) > 1e-3 * gap.max())
+    sample = Sample.at(failure, np.flatnonzero(mask)[:1024])
+    distinct = len(np.unique(sample.correct)) >= _FEWEST_ALIKE
+    return distinct and bool(np.ptp(sample.centre) > 2 * sample.radius.max())

@@ -8,7 +8,7 @@ import numpy as np
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.formats.rounding import round_to, spacing
 from gemmcheck.judge.allowance import Sizes, allowance
-from gemmcheck.judge.carrying import carried
+from gemmcheck.judge.carrying import Carrier
 from gemmcheck.judge.diagnosis.failure import Failure
 from gemmcheck.judge.replay import Points
 from gemmcheck.problems.arithmetic import Arithmetic
@@ -78,9 +78,7 @@ class Sample:
 
     def products(self) -> Floats:
         """[elements, k]"""
-        products = self.a.dense()[0]
-        products *= self.b.dense()[0]
-        return products
+        return _products(self.a, self.b)
 
     @cached_property
     def sums(self) -> Floats:
@@ -88,9 +86,7 @@ class Sample:
 
     @cached_property
     def sizes(self) -> Sizes:
-        reference, k = self.failure.limits.reference, self.failure.operation.k
-        peak, spread = reference.peak[self.points], reference.spread[self.points]
-        return Sizes(k, self.sums, peak, spread, np.zeros(len(self)))
+        return self.failure.limits.sizes(self.points)
 
     @cached_property
     def epilogue(self) -> Epilogue:
@@ -101,7 +97,7 @@ class Sample:
         """How far a correct accumulator may be from `sums`."""
         epilogue = self.epilogue
         if epilogue.activation or epilogue.twist is not None:
-            return self._allowance(self.sizes, self.failure.limits.arithmetic)
+            return allowance(self.sizes, self.failure.limits.arithmetic, self.failure.limits.gains)
         return np.nan_to_num(self.radius / np.abs(_or_one(epilogue.factor) * _or_one(epilogue.d_scale)))
 
     # Backwards, from the output to what the accumulator must have held.
@@ -141,13 +137,12 @@ class Sample:
         """The output if the accumulator held `sums`, give or take `error`."""
         limits = self.failure.limits
         error = self.error if error is None else error
-        accumulator = limits.arithmetic.accumulator
-        return around(*carried(epilogue or self.epilogue, sums, error, accumulator, limits.lost_digits))
+        carrier = Carrier(limits.arithmetic.accumulator, limits.lost_digits, whole=False)
+        return around(*carrier.carry(epilogue or self.epilogue, sums, error))
 
     def multiplied(self, a: Operand, b: Operand, arithmetic: Arithmetic | None = None) -> Prediction:
         """The output if these rows were multiplied instead of `self.a` and `self.b`."""
-        products = a.dense()[0]
-        products *= b.dense()[0]
+        products = _products(a, b)
         sums, spread = products.sum(axis=1), np.sqrt(np.einsum("ek,ek->e", products, products))
         sizes = Sizes(products.shape[1], sums, np.abs(sums), spread, self.sizes.start)
         error = self._allowance(sizes, arithmetic or self.failure.limits.arithmetic)
@@ -156,7 +151,15 @@ class Sample:
     def _allowance(self, sizes: Sizes, arithmetic: Arithmetic) -> Floats:
         if arithmetic.accumulator.kind == "integer":
             return np.zeros(len(self))
-        return np.maximum(allowance(sizes, arithmetic), self.failure.limits.floor * sizes.spread)
+        # Replays of the real inputs can raise the allowance for other ones, but not lower it.
+        gains = {name: max(1.0, gain) for name, gain in self.failure.limits.gains.items()}
+        return allowance(sizes, arithmetic, gains)
+
+
+def _products(a: Operand, b: Operand) -> Floats:
+    products: Floats = a.dense()[0]
+    products *= b.dense()[0]
+    return products
 
 
 def _or_one(factor: Floats | None) -> Floats | float:

@@ -19,6 +19,7 @@ from gemmcheck.judge.diagnosis.hypothesis import Proposer
 PROPOSERS: tuple[Proposer, ...] = (
     epilogue.misused_c,
     output_rounding.overflow,
+    input_precision.narrowed,
     output_rounding.conversions,
     encoding.operands,
     encoding.output,
@@ -26,7 +27,6 @@ PROPOSERS: tuple[Proposer, ...] = (
     scale_layout.misread_scales,
     factors.usual,
     packing.orders,
-    input_precision.narrowed,
     input_precision.flushed,
     k_range.tails,
     k_range.ranges,

@@ -45,8 +45,9 @@ def fitted(clues: Clues) -> Iterator[Hypothesis]:
     make = partial(Hypothesis, fitted=True, cheap=True, patchy=True)
     if fit := _fit(sample.d, sample.centre, sample.half_ulp, _slack(sample)):
         yield make("scale", _too_large(fit), partial(times, fit))
-    if fit := _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample)):
-        yield make("scale", f"the output is off by a constant {fit}", partial(_plus, fit))
+    offset = _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample))
+    if offset and np.ptp(sample.d):  # or else it is so large that D is simply one value
+        yield make("scale", f"the output is off by a constant {offset}", partial(_plus, offset))
     if epilogue.c is not None and (fit := _fit(sample.d, _c(sample), sample.half_ulp + _slack(sample))):
         yield make("unwritten", "D was never written, and holds the values of C", partial(_only_c, fit))
     terms: dict[str, _Term] = {}
@@ -62,7 +63,7 @@ def fitted(clues: Clues) -> Iterator[Hypothesis]:
 
 
 def by_line(clues: Clues) -> Iterator[Hypothesis]:
-    for axis, line in ((2, "row"), (1, "column")):
+    for axis, line in ((2, "row"), (1, "column")) if np.ptp(clues.broad.d) else ():
         for offset, what in ((False, "a factor"), (True, "an offset")):
             predict = partial(_like_its_line, clues.region, axis, offset)
             yield Hypothesis("scale", f"each {line} is off by {what} of its own", predict, fitted=True)
@@ -94,7 +95,7 @@ def _bias(sample: Sample) -> Floats:
 def _fit(found: Floats, term: Floats, doubt: Floats, scaled_doubt: Floats | float = 0.0) -> _Fit | None:
     """The f for which found = f · term, within doubt + |f| · scaled_doubt, at nearly every element."""
     ratios = found / term
-    usable = np.isfinite(ratios + doubt)
+    usable = np.isfinite(ratios + doubt + scaled_doubt)
     if np.count_nonzero(usable) < 2:
         return None
     slack = ((doubt + abs(np.median(ratios[usable])) * scaled_doubt) / np.abs(term))[usable]

@@ -28,6 +28,8 @@ def transposed(clues: Clues) -> Iterator[Hypothesis]:
 def leading_dimension(clues: Clues) -> Iterator[Hypothesis]:
     """The first row is the same at any stride between rows, so it must have come out nearly right."""
     m, n = clues.failure.operation.output_shape[-2:]
+    if clues.in_patches:
+        return
     ratios = clues.failure.comparison.ratios[clues.close.points[0][0]]
     for length, other, first_line, by_rows in ((n, m, ratios[0], True), (m, n, ratios[:, 0], False)):
         for ld in strides_near(length, other) if (first_line > 1).mean() < 0.5 else ():

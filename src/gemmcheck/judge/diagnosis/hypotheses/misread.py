@@ -21,7 +21,7 @@ _MOST_STRIDES_AT = 2**13  # the k beyond which only the likeliest leading dimens
 def operands(clues: Clues) -> Iterator[Hypothesis]:
     operation, width = clues.failure.operation, clues.failure.width
     batches, (m, n), k = operation.shape[0], operation.output_shape[-2:], operation.k // width
-    if not k:
+    if not k or clues.in_patches:
         return
     for what, source in _layouts():
         for side, predict in either_side(partial(_gathered, 1, source), partial(_gathered, 2, source)):

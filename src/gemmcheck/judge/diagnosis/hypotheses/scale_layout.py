@@ -27,7 +27,7 @@ def misread_scales(clues: Clues) -> Iterator[Hypothesis]:
             yield Hypothesis("scale_layout", f"the block scales of {side} {what}", predict)
     if a.scales is not None and b.scales is not None and a.scales.shape == b.scales.shape:
         swapped = either_side(partial(_with_scales, b.scales, 1), partial(_with_scales, a.scales, 2))
-        claims = ("A and B had each other's block scales", "A had B's block scales", "B had A's block scales")
+        claims = ("A had B's block scales", "B had A's block scales", "A and B had each other's block scales")
         for claim, (_, predict) in zip(claims, swapped, strict=True):
             yield Hypothesis("scale_layout", claim, predict)
 

@@ -23,12 +23,12 @@ def either_side(
     a: Reading | None, b: Reading | None, arithmetic: Arithmetic | None = None
 ) -> Iterator[tuple[str, Callable[[Sample], Prediction]]]:
     """The affected operands, in words, and the outputs that follow. None is an impossible reading."""
-    if a and b:
-        yield "A and B", partial(_multiplied, a, b, arithmetic)
     if a:
         yield "A", partial(_multiplied, a, None, arithmetic)
     if b:
         yield "B", partial(_multiplied, None, b, arithmetic)
+    if a and b:
+        yield "A and B", partial(_multiplied, a, b, arithmetic)
 
 
 def _multiplied(
