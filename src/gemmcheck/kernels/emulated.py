@@ -82,4 +82,5 @@ def _scales_every(operand: Operand, block: int) -> Floats | None:
     if operand.scales is None:
         return None
     count = -(-operand.values.shape[2] // block)
-    return operand.scale_values()[0].repeat(operand.block // block, axis=1)[:, :count]
+    scales: Floats = operand.scale_values()[0].repeat(operand.block // block, axis=1)
+    return scales[:, :count]

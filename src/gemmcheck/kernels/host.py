@@ -13,7 +13,7 @@ from gemmcheck.problems.operation import Operation
 
 
 def host_output(operation: Operation, arithmetic: Arithmetic, output: np.dtype[Any]) -> Array:
-    dtype = np.float32 if arithmetic.accumulator.name == "f32" else np.float64  # which holds int32 exactly
+    dtype: Any = np.float32 if arithmetic.accumulator.name == "f32" else np.float64  # which holds any int32
     sums = np.zeros(operation.shape, dtype)
     a, b = operation.a, operation.b
     for batches, rows, columns in tiles(a, b):

@@ -1,28 +1,101 @@
-"""Running a named kernel on a problem's inputs."""
+"""Running a named kernel on one problem after another."""
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gemmcheck.devices.device import Device
-from gemmcheck.formats.catalog import FORMATS, Array
-from gemmcheck.kernels.emulated import emulated_output
-from gemmcheck.kernels.host import host_output
-from gemmcheck.kernels.outputs import Output
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import operation_for
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import Array
+from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT
+from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
+from gemmcheck.kernels.isolation import Request, Worker
+from gemmcheck.kernels.origins import Origin
+from gemmcheck.kernels.outputs import Evidence, Output
+from gemmcheck.kernels.site import Site
+from gemmcheck.kernels.spec import KernelSpec, parse_kernel
+from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 
 
-def run_kernel(
-    name: str, problem: Problem, tensors: Mapping[str, Array], inputs_sha256: str, device: Device
-) -> Output:
-    """Raises InputError if the kernel cannot run this problem."""
-    operation = operation_for(problem, tensors)
-    arithmetic = arithmetic_of(operation, device, problem.compute, problem.reduction)
-    dtype = FORMATS[problem.d_format].dtype
-    if name == "host":
-        return Output(
-            host_output(operation, arithmetic, dtype), "host", f"numpy {np.__version__}", inputs_sha256
-        )
-    return Output(emulated_output(operation, arithmetic, dtype), "emulated", str(arithmetic), inputs_sha256)
+@dataclass(frozen=True)
+class Kernel:
+    spec: KernelSpec
+    device: Device | None
+    repeats: int
+    timed: bool
+    worker: Worker | None
+
+    def start(self) -> Site:
+        """Where it will run, if known yet. Raises KernelError if it cannot start, or on another GPU."""
+        site = self.worker.start() if self.worker else Site()
+        if site.architecture:
+            self._origin_at(site)
+        return site
+
+    def run(self, problem: Problem, tensors: Mapping[str, Array]) -> Output:
+        """`tensors` are named as `generate` names them. Raises KernelError, and can then be used again."""
+        declared = self.spec.declare(problem, self.device)
+        evidence = Evidence(problem_id(problem), declared.compute, declared.reduction)
+        if self.worker is None:
+            from gemmcheck.kernels.stand_ins import stand_in_output  # real kernels needn't wait for Numba
+
+            try:
+                output = stand_in_output(self.spec.kind, declared, tensors, self.device)
+            except InputError as error:
+                raise KernelError("unsupported", str(error)) from None
+            return replace(output, evidence=evidence)
+        self.start()
+        xf32 = self.device.xf32 if self.device else "tf32"
+        reply = self.worker.ask(Request(declared, dict(tensors), self.repeats, self.timed, xf32))
+        origin = self._origin_at(reply.site)
+        seconds = reply.seconds if origin == "measured" else None
+        evidence = replace(evidence, launches=reply.launches, seconds=seconds)
+        return Output(reply.results[0], origin, reply.site, None, evidence, reply.results[1:])
+
+    def run_into(
+        self,
+        path: Path,
+        problem: Problem,
+        tensors: Mapping[str, Array],
+        inputs_sha256: str,
+        made_from: str | None = None,
+    ) -> Output | KernelError:
+        """Leave the output at `path`, or else a log beside it, and never an earlier run's."""
+        log = path.with_suffix(LOG_SUFFIX)
+        for stale in (path, log):
+            stale.unlink(missing_ok=True)
+        try:
+            output = self.run(problem, tensors)
+        except KernelError as failure:
+            failure.write(log)
+            return failure
+        evidence = output.evidence and replace(output.evidence, made_from=made_from)
+        output = replace(output, inputs_sha256=inputs_sha256, evidence=evidence)
+        output.write(path)
+        return output
+
+    def _origin_at(self, site: Site) -> Origin:
+        if "gpu" in self.spec.options and not site.is_gpu:
+            raise KernelError("other_device", "the kernel is marked +gpu, but showed no GPU that it ran on")
+        return site.origin_on(self.device)
+
+
+@contextmanager
+def open_kernel(
+    spec: str | KernelSpec,
+    device: Device | None,
+    *,
+    repeats: int = 1,
+    timeout: float = DEFAULT_TIMEOUT,
+    timed: bool = False,
+) -> Iterator[Kernel]:
+    """A real kernel lives in one worker process, which is replaced if it crashes or hangs."""
+    spec = parse_kernel(spec) if isinstance(spec, str) else spec
+    worker = Worker(spec, timeout) if spec.is_real else None
+    try:
+        yield Kernel(spec, device, repeats, timed, worker)
+    finally:
+        if worker:
+            worker.stop()

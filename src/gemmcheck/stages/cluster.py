@@ -1,25 +1,28 @@
 """What each job asks of a cluster, in the terms of Snakemake's SLURM executor."""
 
+import math
 import re
 from collections.abc import Mapping
 
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
-from gemmcheck.kernels.origins import STAND_INS
 from gemmcheck.stages.plan import Plan
 
 Resources = Mapping[str, int | str]
+_LIBRARY_MEGABYTES = 4000  # a real kernel's process, with PyTorch and a GPU's runtime
 
 
-def resources_of(plan: Plan, stage: str, group: str, attempt: int) -> Resources:
+def resources_of(plan: Plan, stage: str, name: str, attempt: int) -> Resources:
     """Memory and time double with each retry."""
+    group, settings = plan.groups[name], plan.settings
     supplied = plan.supplied.kernels if plan.supplied else ()
     passes = {"outputs": len(plan.kernels), "compare": len(plan.kernels) + len(supplied)}.get(stage, 1)
+    megabytes, minutes = group.megabytes(settings.repeats), group.minutes(passes)
+    if stage == "outputs" and (real := sum(kernel.is_real for kernel in plan.kernels.values())):
+        megabytes += _LIBRARY_MEGABYTES
+        minutes += real * math.ceil(settings.timeout / 60)  # so that a hang is reported as one
     growth = 2 ** (attempt - 1)
-    return {
-        "mem_mb": growth * plan.groups[group].megabytes,
-        "runtime": growth * plan.groups[group].minutes(passes),
-    }
+    return {"mem_mb": growth * megabytes, "runtime": growth * minutes}
 
 
 def gpu_request(plan: Plan) -> Resources:
@@ -29,7 +32,7 @@ def gpu_request(plan: Plan) -> Resources:
         "slurm_partition": _for_device(plan, "gpu_partition", settings.gpu_partition),
         "gpu_model": _for_device(plan, "gpu_type", settings.gpu_type),
     }
-    if not any(kernel not in STAND_INS for kernel in plan.kernels):
+    if not any(kernel.needs_gpu for kernel in plan.kernels.values()):
         return {}
     return {"gpu": 1} | {name: place for name, place in places.items() if place}
 

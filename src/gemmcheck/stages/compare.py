@@ -1,18 +1,23 @@
 """The stage that compares outputs with their references."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from gemmcheck.devices.device import Device
 from gemmcheck.devices.library import SHIPPED, load_device
 from gemmcheck.errors import InputError
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.tensor_files import read_tensors
+from gemmcheck.judge.derivation import FORMULAS, matrix_units, operands_of, peak_operands
 from gemmcheck.judge.judging import Judge
+from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.judge.tensilelite import tensilelite_rule
+from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.outputs import read_output
 from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import operation_for
+from gemmcheck.problems.operation import Operation, operation_for
 from gemmcheck.problems.problem import Problem
 from gemmcheck.provenance.record import Record, digests, read_record
 from gemmcheck.stages import rows
@@ -38,8 +43,7 @@ def compare_outputs(spec: Mapping[str, Any], record: Path) -> None:
         read |= {str(file.path): file.sha256 for file in (inputs, reference)}
         operation = operation_for(problem, read_tensors(inputs.path).tensors)
         stored = read_tensors(reference.path)
-        arithmetic = arithmetic_of(operation, device, problem.compute, problem.reduction)
-        judge = Judge(operation, Reference.from_tensors(stored.tensors), arithmetic)
+        judges = cache(partial(_judge, operation, Reference.from_tensors(stored.tensors), device))
         shared = rows.problem_columns(name, problem) | {
             "inputs_sha256": inputs.sha256,
             "reference_sha256": stored.metadata["sums_sha256"],
@@ -47,17 +51,28 @@ def compare_outputs(spec: Mapping[str, Any], record: Path) -> None:
             "code_sha256": spec["code"],
         }
         for entry in entries[name]:
-            row, details = _judged(entry, problem, judge, inputs.sha256)
+            row, details = _judged(entry, problem, judges, inputs.sha256, device)
             if entry.get("sha256"):
                 read[entry["file"]] = entry["sha256"]
                 hw = device.key if device_file.parent == SHIPPED else str(device_file)
-                details["command"] = rows.check_command(problem, folder.inputs(name), entry["file"], hw)
-            results.append({"row": shared | row, "details": details})
-    Record("compare", spec, read, results=results).write(record)
+                if declared := details.pop("declared", problem):
+                    details["command"] = rows.check_command(declared, folder.inputs(name), entry["file"], hw)
+            operands = details.pop("operands", {})
+            results.append({"row": shared | row, "details": details, "operands": operands})
+    Record("compare", spec, read, results=results, formulas=FORMULAS).write(record)
+
+
+def _judge(operation: Operation, reference: Reference, device: Device, declared: Problem) -> Judge:
+    """Kernels share the reference, and those that declare the same arithmetic share its limits too."""
+    return Judge(operation, reference, arithmetic_of(operation, device, declared.compute, declared.reduction))
 
 
 def _judged(
-    entry: Mapping[str, Any], problem: Problem, judge: Judge, inputs_sha256: str
+    entry: Mapping[str, Any],
+    problem: Problem,
+    judges: Callable[[Problem], Judge],
+    inputs_sha256: str,
+    device: Device,
 ) -> tuple[rows.Row, rows.Row]:
     row = {
         "kernel": entry["kernel"],
@@ -66,16 +81,27 @@ def _judged(
         "output_sha256": entry.get("sha256"),
     }
     if "error" in entry:
-        return row | rows.unchecked_columns("unsupported", entry["error"]), {}
+        return row | rows.unchecked_columns(entry["error_kind"], entry["error"]), {}
     path = Path(entry["file"])
     if content_of(path) != entry["sha256"]:
         raise InputError(f"{path} changed while it was being checked; run again")
     if not path.exists():
         return row | rows.unchecked_columns("missing", f"{path}: the output is missing"), {}
     try:
-        output = read_output(path, problem, inputs_sha256)
+        output = read_output(path, problem, inputs_sha256, device)
     except InputError as error:
-        return row | rows.unchecked_columns("unreadable", str(error)), {}
-    result = judge.judge(output.d, output.origin)
-    row |= rows.result_columns(result, tensilelite_rule(judge.limits, output.d)) | {"library": output.library}
-    return row, rows.failure_details(result)
+        kind = error.kind if isinstance(error, KernelError) else "unreadable"
+        return row | rows.unchecked_columns(kind, str(error)), {}
+    judge = judges(declared := output.declare(problem))
+    d, result = judge_launches(judge, output)
+    row |= rows.result_columns(result, tensilelite_rule(judge.limits, d))
+    row |= rows.launch_columns(declared, output, device)
+    operands = operands_of(judge, d)
+    operands["matrix_units"] = matrix_units(judge.limits.operation, device, declared.compute)
+    operands |= peak_operands(declared, device) if row.get("peak_tflops") else {}
+    # `gemmcheck check` reads d alone, so it would miss what guard bands and later repeats show.
+    beyond_d = any(cause.kind in ("out_of_bounds", "intermittent") for cause in result.causes)
+    return row, rows.failure_details(result) | {
+        "operands": operands,
+        "declared": None if beyond_d else declared,
+    }

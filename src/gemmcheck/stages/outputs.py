@@ -1,50 +1,48 @@
 """The stage that obtains each kernel's output: it runs the kernel, or takes the user's file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from gemmcheck.devices.library import load_device
-from gemmcheck.errors import InputError
 from gemmcheck.formats.tensor_files import read_tensors
+from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
+from gemmcheck.kernels.running import open_kernel
+from gemmcheck.kernels.spec import parse_kernel
 from gemmcheck.provenance.digests import file_digest
 from gemmcheck.provenance.record import Record, digests
 from gemmcheck.stages.inputs import inputs_of
 from gemmcheck.stages.job import problems_of
 from gemmcheck.stages.layout import RunFolder
+from gemmcheck.stages.supplied import failure_entry
 
 
 def obtain_outputs(spec: Mapping[str, Any], record: Path) -> None:
     """The record lists a file for each problem and kernel, or else why there is none."""
-    entries = list(spec["supplied"])
     read = digests(map(Path, spec["after"].values())) | {
-        e["file"]: e["sha256"] for e in entries if e["sha256"]
+        e["file"]: e["sha256"] for e in spec["supplied"] if e["sha256"]
     }
-    written: dict[str, str] = {}
-    if spec["kernels"]:
-        entries += _run_kernels(spec, read, written)
-    Record("outputs", spec, read, written, entries).write(record)
+    made = list(_run_kernels(spec, read)) if spec["kernels"] else []
+    written = {entry["file"]: entry["sha256"] for entry in made if "file" in entry}
+    written |= digests(Path(entry["log"]) for entry in made if "log" in entry)
+    Record("outputs", spec, read, written, [*spec["supplied"], *made]).write(record)
 
 
-def _run_kernels(
-    spec: Mapping[str, Any], read: dict[str, str], written: dict[str, str]
-) -> list[dict[str, str]]:
-    from gemmcheck.kernels.running import run_kernel  # supplied files needn't wait for Numba
-
+def _run_kernels(spec: Mapping[str, Any], read: dict[str, str]) -> Iterator[dict[str, str]]:
+    """One kernel at a time, so that each has the GPU to itself."""
     folder, device = RunFolder(Path(spec["folder"])), load_device(Path(spec["device"]["file"]))
-    entries = []
-    for name, problem in problems_of(spec).items():
-        inputs = inputs_of(problem)
-        read[str(inputs.path)] = inputs.sha256
-        tensors = read_tensors(inputs.path).tensors
-        for kernel in spec["kernels"]:
-            entry, path = {"kernel": kernel, "problem": name, "origin": kernel}, folder.output(kernel, name)
-            try:
-                output = run_kernel(kernel, problem, tensors, inputs.sha256, device)
-            except InputError as error:
-                entries.append(entry | {"error": str(error)})
-                continue
-            output.write(path)
-            written[str(path)] = file_digest(path)
-            entries.append(entry | {"file": str(path), "sha256": written[str(path)]})
-    return entries
+    problems = problems_of(spec)
+    inputs = {name: inputs_of(problem) for name, problem in problems.items()}
+    read |= {str(file.path): file.sha256 for file in inputs.values()}
+    for stated in spec["kernels"]:
+        named = parse_kernel(stated["text"])
+        origin = "supplied" if named.is_real else named.kind  # until an output shows more
+        with open_kernel(named, device, **stated.get("running", {}), timed=True) as kernel:
+            for name, problem in problems.items():
+                entry = {"kernel": named.name, "problem": name, "origin": origin}
+                path, tensors = folder.output(named.name, name), read_tensors(inputs[name].path).tensors
+                outcome = kernel.run_into(path, problem, tensors, inputs[name].sha256)
+                if isinstance(outcome, KernelError):
+                    yield entry | failure_entry(outcome, path.with_suffix(LOG_SUFFIX))
+                else:
+                    yield entry | {"file": str(path), "sha256": file_digest(path)}

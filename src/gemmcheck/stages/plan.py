@@ -14,6 +14,8 @@ from typing import Any
 from gemmcheck.baselines.acceptances import acceptance_digest
 from gemmcheck.devices.library import device_files, find_device
 from gemmcheck.errors import InputError
+from gemmcheck.kernels.fingerprint import fingerprint
+from gemmcheck.kernels.spec import parse_kernel
 from gemmcheck.problems.identity import problem_id, stated_fields
 from gemmcheck.problems.listing import Listing
 from gemmcheck.problems.suites import load_suite, suite_path
@@ -44,7 +46,8 @@ class Plan:
             group.name: group for group in grouped(p for p in settled if not isinstance(p, Skipped))
         }
         self.supplied = Supplied.under(settings.outputs, (self.device.key, hw)) if settings.outputs else None
-        self.kernels = ("host",) if settings.stand_in else settings.kernel
+        kernels = (parse_kernel("host"),) if settings.stand_in else settings.kernel
+        self.kernels = {kernel.name: kernel for kernel in kernels}
         if self.supplied and (both := set(self.kernels) & set(self.supplied.kernels)):
             raise InputError(f"kernel={min(both)} is also a folder in {self.supplied.folder}; rename that")
         self._specs: dict[tuple[str, str | None], Spec] = {}
@@ -68,7 +71,7 @@ class Plan:
         """The spec of the job with this digest. A cluster job works it out again, perhaps hours later."""
         if not self.record(stage, group).stem.endswith(f"-{digest}"):
             raise InputError(
-                "gemmcheck, the suite or an output changed after this job was planned; run again"
+                "a kernel, an output, the suite or gemmcheck is not as it was when this job was planned"
             )
         return self.spec(stage, group)
 
@@ -84,6 +87,15 @@ class Plan:
             "sha256": file_digest(self.device.path),
         }
 
+    @cached_property
+    def _kernels(self) -> list[Spec]:
+        running = {"repeats": self.settings.repeats, "timeout": self.settings.timeout}
+        return [
+            {"text": kernel.text}
+            | ({"made_of": fingerprint(kernel), "running": running} if kernel.is_real else {})
+            for kernel in self.kernels.values()
+        ]
+
     def _group_operands(self, stage: str, group: str) -> Spec:
         problems = self.groups[group].problems
         operands: Spec = {"problems": {name: stated_fields(problem) for name, problem in problems.items()}}
@@ -94,7 +106,7 @@ class Plan:
             operands |= {"device": self._device, "numpy": version("numpy")}
         if stage == "outputs":
             operands |= {
-                "kernels": list(self.kernels),
+                "kernels": self._kernels,
                 "run_id": self.settings.run_id if self.kernels else None,
             }
             operands["supplied"] = self.supplied.entries(problems) if self.supplied else []

@@ -5,8 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gemmcheck.devices.device import Device
 from gemmcheck.judge.result import Cause, Result
 from gemmcheck.judge.tensilelite import TensileLiteRule
+from gemmcheck.kernels.outputs import Output
+from gemmcheck.kernels.speed import speed_of
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import type_name
 from gemmcheck.report.heat_map import heat_map
@@ -49,6 +52,17 @@ def result_columns(result: Result, rule: TensileLiteRule | None) -> Row:
         row["tensilelite_verdict"] = "PASSED" if rule.passed else "FAILED"
         row |= {"tensilelite_tolerance": rule.tolerance, "tensilelite_vacuous": rule.vacuous}
     return row
+
+
+def launch_columns(problem: Problem, output: Output, device: Device) -> Row:
+    """`problem` holds the arithmetic that was in force."""
+    site, launches = output.site, output.launches
+    row: Row = {"library": site.library, "driver": site.driver, "device_name": site.device_name}
+    row |= {"compute": problem.compute, "reduction": problem.reduction}
+    row |= {"repeats": len(launches), "distinct_results": len(output.results)}
+    row["bounds_checked"] = all(launch.overrun is not None for launch in launches)
+    seconds = output.evidence.seconds if output.evidence and output.origin == "measured" else None
+    return row | (asdict(speed_of(problem, seconds, device)) if seconds else {})
 
 
 def failure_details(result: Result) -> Row:

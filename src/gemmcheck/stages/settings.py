@@ -14,9 +14,10 @@ from humanfriendly import InvalidSize, parse_size
 from gemmcheck.devices.document import key_of
 from gemmcheck.devices.library import device_files
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, MOST_REPEATS
+from gemmcheck.kernels.spec import KernelSpec, parse_kernels
 from gemmcheck.problems.suites import suite_path
 
-KERNELS = ("host", "emulated")
 # Jobs on a cluster read the Snakefile again, perhaps after midnight. They inherit the id through this.
 _RUN_ID_VARIABLE = "GEMMCHECK_DEFAULT_RUN_ID"
 
@@ -29,7 +30,9 @@ class Settings:
     suite: str
     type: str | None
     outputs: Path | None
-    kernel: tuple[str, ...]
+    kernel: tuple[KernelSpec, ...]
+    repeats: int
+    timeout: int
     store: Path | None
     run_id: str
     device_lib: tuple[Path, ...]
@@ -66,7 +69,9 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         suite=text["suite"],
         type=text.get("type"),
         outputs=Path(text["outputs"]).expanduser() if "outputs" in text else None,
-        kernel=_listed(text.get("kernel")),
+        kernel=parse_kernels([text.get("kernel", "")]),
+        repeats=_count("repeats", text.get("repeats", "1"), MOST_REPEATS),
+        timeout=_count("timeout", text.get("timeout", str(DEFAULT_TIMEOUT)), LONGEST_TIMEOUT),
         store=Path(text["store"]).expanduser() if "store" in text else None,
         run_id=text.get("run_id") or _default_run_id(nightly, "store" in text),
         device_lib=folders,
@@ -75,9 +80,8 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         gpu_partition=_listed(text.get("gpu_partition")),
         gpu_type=_listed(text.get("gpu_type")),
     )
-    for kernel in settings.kernel:
-        if kernel not in KERNELS:
-            raise unknown_name("kernel", kernel, KERNELS)
+    if settings.repeats > 1 and not any(kernel.is_real for kernel in settings.kernel):
+        raise InputError("repeats= needs a real kernel=; for outputs=, give `gemmcheck capture` --repeats")
     if settings.stand_in and (nightly or settings.store):
         what = "suite=nightly" if nightly else "store="
         raise InputError(f"{what} needs something to check: add outputs=DIR or kernel=NAME")
@@ -94,6 +98,12 @@ def _text(key: str, value: object) -> str:
     if not text.strip(", "):
         raise InputError(f"config key {key} is empty; give it a value, or leave it out")
     return text
+
+
+def _count(key: str, text: str, most: int) -> int:
+    if not (re.fullmatch(r"[0-9]{1,9}", text.strip()) and 1 <= int(text) <= most):
+        raise InputError(f"{key} must be a whole number from 1 to {most:,}, not {text!r}")
+    return int(text)
 
 
 def _listed(text: str | None) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from gemmcheck.errors import InputError
+from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError, read_failure
 from gemmcheck.provenance.digests import file_digest
 from gemmcheck.stages.layout import SUFFIX
 
@@ -32,10 +33,7 @@ class Supplied:
         files = [
             self.folder / kernel / f"{problem}{SUFFIX}" for problem in problems for kernel in self.kernels
         ]
-        return [
-            {"kernel": file.parent.name, "problem": file.stem, "file": str(file), "sha256": content_of(file)}
-            for file in files
-        ]
+        return list(map(_entry, files))
 
     def strays(self, problems: Collection[str]) -> Iterator[tuple[Path, str | None, str]]:
         """Each file that would otherwise be ignored, with its kernel and what is wrong."""
@@ -45,11 +43,24 @@ class Supplied:
         names = {f"{problem}{SUFFIX}" for problem in problems}
         files = [path for kernel in self.kernels for path in _visible(self.folder / kernel)]
         for count, path in enumerate(
-            path for path in files if path.name not in names and path.suffix != ".log"
+            path for path in files if path.name not in names and path.suffix != LOG_SUFFIX
         ):
             near = get_close_matches(path.name, names, n=1, cutoff=0.9) if count < _STRAYS_WITH_HINTS else []
             hint = f"; the nearest is {near[0]}" if near else ""
             yield path, path.parent.name, f"matches no problem of this suite on this device{hint}"
+
+
+def failure_entry(failure: KernelError, log: Path) -> dict[str, str]:
+    see = f"; its log is {log}" if failure.kind in ("crashed", "timeout") else ""
+    return {"error": f"{failure}{see}", "error_kind": failure.kind, "log": str(log)}
+
+
+def _entry(file: Path) -> dict[str, str | None]:
+    """A capture leaves a log in place of an output that its kernel did not give."""
+    entry = {"kernel": file.parent.name, "problem": file.stem, "file": str(file), "sha256": content_of(file)}
+    log = file.with_suffix(LOG_SUFFIX)
+    failure = read_failure(log) if not file.exists() and log.is_file() else None
+    return entry | failure_entry(failure, log) if failure else entry
 
 
 def content_of(path: Path) -> str | None:

@@ -1,0 +1,86 @@
+"""Judging every launch of a kernel. Outputs that differ within their limits are a harmless reordering."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array
+from gemmcheck.judge.guards import overrun_cause, place_in, with_unwritten
+from gemmcheck.judge.judging import Judge
+from gemmcheck.judge.result import Cause, Result
+from gemmcheck.judge.verdicts import VERDICTS, worst
+from gemmcheck.kernels.outputs import Launch, Output
+
+_LISTED = 8
+
+
+class Judged(NamedTuple):
+    d: Array  # the worst of the distinct results, which the metrics describe
+    result: Result
+
+
+def judge_launches(judge: Judge, output: Output) -> Judged:
+    launches = output.launches
+    # Only the worst result is kept whole, since each holds an array as large as D.
+    failing: set[int] = set()
+    chosen, index, moved = None, 0, False
+    for number, d in enumerate(output.results):
+        result = judge.judge(d, output.origin)
+        failing |= {number} if _fails(result) else set()
+        moved = moved or (chosen is not None and _fail_apart(chosen, result))
+        if chosen is None or _badness(result) > _badness(chosen):
+            chosen, index = result, number
+    assert chosen is not None
+    d = output.results[index]
+    if any(launch.result == index and launch.overrun is not None for launch in launches):
+        chosen = with_unwritten(judge, d, chosen)
+    causes = [*_overruns(launches), *chosen.causes]
+    if failing and (moved or len(failing) < len(output.results)):
+        causes.insert(0, _race(judge, Judged(d, chosen), launches, failing, index))
+    verdict = worst(cause.verdict for cause in causes) if causes else chosen.verdict
+    return Judged(d, replace(chosen, verdict=verdict, causes=tuple(causes)))
+
+
+def _fails(result: Result) -> bool:
+    return result.verdict in ("likely_bug", "suspicious")
+
+
+def _badness(result: Result) -> tuple[int, float]:
+    return -VERDICTS.index(result.verdict), result.metrics["error_over_limit"]
+
+
+def _fail_apart(one: Result, other: Result) -> bool:
+    """Whether both are bugs, yet most of their wrong elements are in different places."""
+    if {one.verdict, other.verdict} != {"likely_bug"} or one.ratios is None or other.ratios is None:
+        return False
+    x, y = one.ratios > 1, other.ratios > 1
+    return bool(2 * np.count_nonzero(x & y) < np.count_nonzero(x | y))
+
+
+def _race(judge: Judge, shown: Judged, launches: Sequence[Launch], failing: set[int], index: int) -> Cause:
+    failed = [number for number, launch in enumerate(launches, 1) if launch.result in failing]
+    first = next(number for number, launch in enumerate(launches, 1) if launch.result == index)
+    if len(failed) == len(launches):
+        sentence = f"all {len(launches):,} repeats failed, but in different places"
+    else:
+        sentence = f"{_which(failed, len(launches))} failed, and the others passed"
+    ratios = shown.result.ratios
+    if ratios is not None and (wrong := ratios > 1).any():
+        sentence += f"; repeat {first} is wrong in {place_in(judge, shown.d, wrong)}"
+    return Cause("intermittent", sentence, shown.result.verdict)
+
+
+def _overruns(launches: Sequence[Launch]) -> Iterator[Cause]:
+    overruns = {number: launch.overrun for number, launch in enumerate(launches, 1) if launch.overrun}
+    if overruns:
+        yield overrun_cause(overruns[min(overruns)])
+    if 0 < len(overruns) < len(launches):
+        yield Cause("intermittent", f"only {_which(list(overruns), len(launches))} wrote outside D")
+
+
+def _which(numbers: list[int], total: int) -> str:
+    listed = ", ".join(map(str, numbers[:_LISTED]))
+    more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
+    return f"{'repeat' if len(numbers) == 1 else 'repeats'} {listed}{more} of {total:,}"

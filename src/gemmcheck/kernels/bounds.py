@@ -1,0 +1,6 @@
+"""Limits on running a kernel. The command line needs them before it imports anything heavy."""
+
+DEFAULT_TIMEOUT = 600  # seconds for one problem, with all its repeats
+LONGEST_TIMEOUT = 86_400
+MOST_REPEATS = 10_000
+MOST_KEPT_BYTES = 4 << 30  # of one problem's distinct results

@@ -1,0 +1,165 @@
+"""Matrices as a kernel finds them in memory: in the problem's layout, with a sentinel all around D."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Array, Format, format_of
+from gemmcheck.kernels.outputs import Overrun
+from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.storage import storage_of
+
+# NaNs that arithmetic doesn't make. Formats without a NaN get a value that neither saturation nor zero gives.
+_SENTINELS = {
+    "f64": 0x7FFDA5A5A5A5A5A5,
+    "f32": 0x7FE5A5A5,
+    "f16": 0x7EA5,
+    "bf16": 0x7FE5,
+    "e4m3": 0xFF,
+    "e5m2": 0xFD,
+    "e4m3fnuz": 0x80,
+    "e5m2fnuz": 0x80,
+    "e2m3": 0x3D,
+    "e3m2": 0x3D,
+    "e2m1": 0xD,
+    "i8": 0xA5,
+    "i32": 0xA5A5A5A5,
+}
+_TILE = 256  # a guard band has room for this many more rows and columns, and keeps D aligned
+_LONGEST_BAND = 1 << 22
+_LONGEST_BUFFER = 1 << 35
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the elements of a matrix are in a flat buffer. Everything counts elements."""
+
+    format: Format
+    shape: tuple[int, ...]  # as in the product, with a batch axis unless there is one matrix
+    strides: tuple[int, ...]
+    band: int = 0  # the length of each guard band
+
+    @property
+    def extent(self) -> int:
+        steps = zip(self.shape, self.strides, strict=True)
+        return 1 + sum((length - 1) * stride for length, stride in steps) if all(self.shape) else 0
+
+    def view(self, buffer: Array) -> Array:
+        strides = [stride * buffer.itemsize for stride in self.strides]
+        return as_strided(_opaque(buffer)[self.band :], self.shape, strides).view(buffer.dtype)
+
+    def blank(self) -> Array:
+        """The buffer with the sentinel throughout. Its length is even, so that FP4 fills whole bytes."""
+        if (length := self.extent + self.extent % 2 + 2 * self.band) > _LONGEST_BUFFER:
+            raise InputError(
+                f"its leading dimensions and strides span {length:,} elements; the limit is 2^35"
+            )
+        real = self.format.component
+        count = length * self.format.dtype.itemsize // real.dtype.itemsize
+        return np.full(count, _SENTINELS[real.name], f"u{real.dtype.itemsize}").view(self.format.dtype)
+
+    def overrun(self, buffer: Array) -> Overrun:
+        changed = ~holds_sentinel(buffer) & self._outside
+        before, after = (
+            np.flatnonzero(band) for band in (changed[: self.band], changed[self.band + self.extent :])
+        )
+        return Overrun(
+            before=len(before),
+            after=len(after),
+            between=int(np.count_nonzero(changed)) - len(before) - len(after),
+            reach_before=self.band - int(before[0]) if len(before) else 0,
+            reach_after=int(after[-1]) + 1 if len(after) else 0,
+        )
+
+    def overlaps(self) -> bool:
+        return bool(np.count_nonzero(~self._outside) < np.prod(self.shape))
+
+    @cached_property
+    def _outside(self) -> Array:
+        outside = np.ones(len(self.blank()), bool)
+        self.view(outside)[...] = False
+        return outside
+
+
+@dataclass(frozen=True)
+class Laid:
+    """A matrix in its buffer."""
+
+    placement: Placement
+    buffer: Array
+
+
+def placement_of(problem: Problem, name: str) -> Placement:
+    """Of `a`, `b`, `c` or `d`. Only D has guard bands."""
+    storage = storage_of(problem, name)
+    order = -1 if storage.transposed else 1
+    shape, strides = (storage.rows, storage.columns)[::order], (1, storage.ld)[::order]
+    if problem.batch != 1:
+        shape, strides = (problem.batch, *shape), (storage.stride, *strides)
+    format = FORMATS[{"a": problem.a_format, "b": problem.b_format}.get(name, problem.d_format)]
+    placement = Placement(format, shape, strides)
+    if name != "d":
+        return placement
+    placement = replace(placement, band=min(_TILE * (storage.ld + _TILE), _LONGEST_BAND))
+    if problem.stride_d is not None and placement.overlaps():
+        raise InputError(f"stride_d is {problem.stride_d}, so the batches of D overlap")
+    return placement
+
+
+def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Laid]:
+    """A, B and C. Their gaps hold the sentinel too, so that a kernel that reads one spoils its output."""
+    matrices = {}
+    for name in sorted(tensors.keys() & {"a", "b", "c"}):
+        placement, values = placement_of(problem, name), tensors[name]
+        if values.shape != placement.shape or values.dtype != placement.format.dtype:
+            wanted = f"{placement.format.dtype} {list(placement.shape)}"
+            raise InputError(f"{name} is {values.dtype} {list(values.shape)}, but the problem's is {wanted}")
+        buffer = placement.blank()
+        _opaque(placement.view(buffer))[...] = _opaque(values)
+        if getattr(problem, f"stride_{name}") is not None and not same_bits(placement.view(buffer), values):
+            raise InputError(
+                f"stride_{name} makes batches of {name.upper()} overlap that hold different values"
+            )
+        matrices[name] = Laid(placement, buffer)
+    return matrices
+
+
+def terms_of(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Any]:
+    """All but the matrices. Block scales run the same way in memory as their matrix."""
+    terms: dict[str, Any] = {}
+    for name in sorted(tensors.keys() - {"a", "b", "c"}):
+        term = tensors[name]
+        if name in ("a_scale", "b_scale"):
+            by_rows = storage_of(problem, name[0]).transposed
+            terms[name] = term.copy() if by_rows else term.swapaxes(-1, -2).copy().swapaxes(-1, -2)
+        elif term.ndim == 0:
+            terms[name] = float(term)
+        else:
+            terms[name] = term.astype(np.float32) if name == "alpha" else term.copy()
+    if problem.activation:
+        terms["activation"] = problem.activation
+    if problem.activation_args:
+        terms["activation_args"] = problem.activation_args
+    return terms
+
+
+def holds_sentinel(values: Array) -> Array:
+    """For a complex number, in both parts."""
+    real = format_of(values.dtype).component
+    parts = values[..., np.newaxis].view(f"u{real.dtype.itemsize}")
+    matches = parts == _SENTINELS[real.name]
+    return np.asarray(matches[..., 0] & matches[..., -1])
+
+
+def same_bits(x: Array, y: Array) -> bool:
+    return bool(np.array_equal(_opaque(x), _opaque(y)))
+
+
+def _opaque(array: Array) -> Array:
+    """The same memory in a type that NumPy knows, whose copies and comparisons keep every bit."""
+    return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")

@@ -1,0 +1,139 @@
+"""Any program as a kernel. It finds the matrices in files, byte for byte as they should lie in memory."""
+
+import json
+import math
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import Array, Format, format_of
+from gemmcheck.formats.packing import pack, packed_size, unpack
+from gemmcheck.kernels.failure import KernelError
+from gemmcheck.kernels.isolation import ending
+from gemmcheck.kernels.runner import Task, Written
+from gemmcheck.kernels.site import Site
+from gemmcheck.kernels.spec import PLACEHOLDER, SIZES
+from gemmcheck.problems.identity import stated_fields
+from gemmcheck.problems.storage import storage_of
+
+UNSUPPORTED_STATUS = 77  # as for a skipped test in Automake and Meson
+_ABSENT = {"alpha": 1.0, "beta": 0.0, "d_scale": 1.0}
+_LONGEST_REPORT = 1 << 20
+
+
+@dataclass(frozen=True)
+class CommandRunner:
+    words: tuple[str, ...]
+    folder: Path
+    site: Site
+
+    def load(self, task: Task) -> "CommandLauncher":
+        used = {name for word in self.words for name in PLACEHOLDER.findall(word)}
+        if "problem" not in used:
+            task.require_taken(used, "the command is not given")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        description = _describe(task, self.folder)
+        Path(description["problem"]).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        words = [PLACEHOLDER.sub(lambda name: _word(description.get(name[1])), word) for word in self.words]
+        words[0] = str(Path(words[0]).expanduser()) if words[0].startswith("~") else words[0]
+        return CommandLauncher(words, task, Path(description["d"]), Path(description["report"]), self.site)
+
+    def is_fit(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class CommandLauncher:
+    words: list[str]
+    task: Task
+    d_file: Path
+    report_file: Path
+    site: Site
+    seconds: list[float] = field(default_factory=list)
+
+    def launch(self) -> Written:
+        placement, blank = self.task.d, self.task.d.blank()
+        _write_raw(self.d_file, blank)
+        self.report_file.unlink(missing_ok=True)
+        try:
+            status = subprocess.run(self.words, check=False).returncode
+        except OSError as error:
+            raise KernelError("crashed", f"cannot run {self.words[0]}: {error.strerror}") from None
+        if status == UNSUPPORTED_STATUS:
+            raise InputError(f"the command declined the problem, with status {status}")
+        if status:
+            raise KernelError("crashed", f"the command {ending(status)}")
+        buffer = _read_raw(self.d_file, placement.format, len(blank))
+        return Written(placement.view(buffer), placement.overrun(buffer), self._reported())
+
+    def times(self) -> list[float]:
+        return self.seconds
+
+    def _reported(self) -> Site:
+        if not self.report_file.exists():
+            return self.site
+        report = read_report(self.report_file)
+        self.seconds.extend(report.pop("seconds", []))
+        return Site(**report | {"architecture": self.site.architecture or report.get("architecture")})
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    """What the command says of where it ran, and how long each launch took."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            report = json.loads(file.read(_LONGEST_REPORT), parse_int=float)
+    except (ValueError, RecursionError) as error:
+        raise KernelError("crashed", f"the command's report is not JSON: {error}") from None
+    keys = list(vars(Site()))
+    if not isinstance(report, dict) or not all(_fits(key, value, keys) for key, value in report.items()):
+        wanted = f"text for {', '.join(keys)}, and a list of positive numbers for seconds"
+        raise KernelError("crashed", f"the command's report may only hold {wanted}")
+    return report
+
+
+def _fits(key: str, value: object, keys: list[str]) -> bool:
+    if key == "seconds":
+        return isinstance(value, list) and all(type(x) is float and 0 < x < math.inf for x in value)
+    return key in keys and isinstance(value, str) and value.isprintable() and bool(value.strip())
+
+
+def _describe(task: Task, folder: Path) -> dict[str, Any]:
+    """Writes the input files. The keys are also the command's placeholders."""
+    problem = task.problem
+    description = {name: getattr(problem, name) for name in (*SIZES, "compute", "reduction")} | _ABSENT
+    for name in "abcd":
+        storage = storage_of(problem, name)
+        description |= {f"ld{name}": storage.ld, f"stride_{name}": storage.stride}
+    for name, term in ({name: x.buffer for name, x in task.matrices.items()} | dict(task.terms)).items():
+        if isinstance(term, np.ndarray):
+            _write_raw(path := folder / f"{name}.bin", term)
+            description[f"{name}_format"], term = format_of(term.dtype).name, str(path)
+        description[name] = term
+    files = {"d": "d.bin", "problem": "problem.json", "report": "report.json"}
+    description |= {name: str(folder / file) for name, file in files.items()}
+    terms = sorted({*task.terms, *task.matrices} - {"a", "b"})
+    return description | {"d_offset": task.d.band, "terms": terms, "definition": stated_fields(problem)}
+
+
+def _word(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
+
+
+def _write_raw(path: Path, array: Array) -> None:
+    flat = array.ravel(order="K")
+    (pack(flat) if format_of(flat.dtype).bits < 8 else flat.view(np.uint8)).tofile(path)
+
+
+def _read_raw(path: Path, format: Format, count: int) -> Array:
+    size, wanted = path.stat().st_size if path.is_file() else 0, packed_size(count, format)
+    if size != wanted:
+        sentence = f"the command left {size:,} bytes in D's file, not {wanted:,}"
+        raise KernelError("crashed", f"{sentence}; write the whole buffer back, with its guard bands")
+    content = np.fromfile(path, np.uint8)
+    return unpack(content, format, count) if format.bits < 8 else content.view(format.dtype)

@@ -1,0 +1,59 @@
+"""What a real kernel's output depends on besides its inputs, so that a change makes it run again."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+from pathlib import Path
+
+from gemmcheck.errors import InputError
+from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.provenance.digests import file_digest
+
+
+def fingerprint(spec: KernelSpec) -> dict[str, str]:
+    """Nothing is imported or run. Raises InputError for a kernel that is not there."""
+    try:
+        parts = {str(path): file_digest(path) for path in _files(spec)}
+    except OSError as error:
+        raise InputError(f"kernel {spec.name}: {error.filename}: {error.strerror}") from None
+    if spec.kind == "torch" or (spec.kind == "function" and "numpy" not in spec.options):
+        with suppress(PackageNotFoundError):  # which the worker then explains
+            parts["torch"] = version("torch")
+    return parts
+
+
+def _files(spec: KernelSpec) -> list[Path]:
+    if spec.kind == "command":
+        program, *arguments = spec.target
+        found = shutil.which(Path(program).expanduser() if program.startswith("~") else program)
+        if found is None:
+            raise InputError(f"kernel {spec.name}: {program} is not found, or is not executable")
+        named = (Path(word.rpartition("=")[2] if word.startswith("-") else word) for word in arguments)
+        return [Path(found), *filter(_is_file, named)]
+    if spec.kind == "function":
+        source = spec.target[0]
+        return [Path(source).expanduser()] if source.endswith(".py") else _module_files(spec, source)
+    return []
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):  # an argument may be too long for a name
+        return path.is_file()
+    return False
+
+
+def _module_files(spec: KernelSpec, module: str) -> list[Path]:
+    """The module's own file and its packages' `__init__.py`."""
+    search: Sequence[str] = [str(Path.cwd()), *sys.path]
+    files = []
+    for depth, name in enumerate(module.split(".")):
+        found = PathFinder.find_spec(name, search) or (None if depth else find_spec(name))
+        if found is None:
+            raise InputError(f"kernel {spec.name}: there is no module {module}")
+        files += [Path(found.origin)] if found.origin and found.has_location else []
+        search = list(found.submodule_search_locations or ())
+    return files

@@ -1,0 +1,65 @@
+"""The user's Python function as a kernel. It is given whichever arguments it names."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.kernels.calls import Call, CallRunner, arguments_of
+from gemmcheck.kernels.memories import Memory
+from gemmcheck.kernels.runner import Task
+from gemmcheck.kernels.spec import TERMS
+
+_ARGUMENTS = ("a", "b", "d", "problem", *TERMS)
+_MODULE = "gemmcheck_kernel"
+_Parameter = inspect.Parameter
+
+
+def function_runner(source: str, name: str, memory: Memory) -> CallRunner:
+    module = _imported(source)
+    function = getattr(module, name, None)
+    if not callable(function):
+        others = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"{source}: {unknown_name('function', name, others)}")
+    taken, needed = _parameters(function)
+    if unknown := sorted(needed - set(_ARGUMENTS)):
+        raise InputError(f"{source}: {name} has an {unknown_name('parameter', unknown[0], _ARGUMENTS)}")
+    return CallRunner(memory, partial(_bind, function, taken, needed, memory), memory.site)
+
+
+def _imported(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(source)
+    path = Path(source).expanduser().resolve()
+    sys.path.append(str(path.parent))  # last, since a kernel's file may well be called triton.py
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    module.__file__ = str(path)
+    # From the source, since cached bytecode misses an edit that keeps the file's size and second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[set[str], set[str]]:
+    """The names that it takes, and those that it cannot do without."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (_Parameter.VAR_KEYWORD, _Parameter.VAR_POSITIONAL)]
+    takes_all = any(p.kind == _Parameter.VAR_KEYWORD for p in parameters)
+    taken = set(_ARGUMENTS) if takes_all else {p.name for p in named}
+    return taken, {p.name for p in named if p.default is _Parameter.empty}
+
+
+def _bind(
+    function: Callable[..., Any], taken: set[str], needed: set[str], memory: Memory, task: Task
+) -> Call:
+    task.require_taken(taken, "the function does not take")
+    given = arguments_of(task, memory) | {"problem": task.problem}
+    if lacking := sorted(needed - {"d", *given}):
+        raise InputError(f"the function needs {' and '.join(lacking)}, which the problem does not have")
+    arguments = {name: value for name, value in given.items() if name in taken}
+    return (lambda d: function(d=d, **arguments)) if "d" in taken else (lambda d: function(**arguments))

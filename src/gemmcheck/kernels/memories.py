@@ -1,0 +1,122 @@
+"""Where a Python kernel's tensors live: in NumPy, or in PyTorch on a GPU or the CPU."""
+
+import platform
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.arrays import as_array, as_torch
+from gemmcheck.formats.catalog import Array
+from gemmcheck.kernels.buffers import Placement
+from gemmcheck.kernels.site import CPU, Site
+
+_WARM_UPS, _TIMED = 3, 15
+DRIVER_FILES = {"hip": Path("/sys/module/amdgpu/version"), "cuda": Path("/proc/driver/nvidia/version")}
+
+
+class Memory(Protocol):
+    site: Site
+
+    def put(self, array: Array) -> Any: ...
+
+    def view(self, buffer: Any, placement: Placement) -> Any: ...
+
+    def get(self, tensor: Any) -> Array: ...
+
+    def wait(self) -> None: ...
+
+    def times(self, call: Callable[[], object]) -> list[float]: ...
+
+
+class NumpyMemory:
+    site = Site(f"numpy {np.__version__}", CPU, platform.machine())
+
+    def put(self, array: Array) -> Array:
+        return array
+
+    def view(self, buffer: Array, placement: Placement) -> Array:
+        return placement.view(buffer)
+
+    def get(self, tensor: Any) -> Array:
+        return as_array(tensor)
+
+    def wait(self) -> None:
+        """Nothing runs behind NumPy's back."""
+
+    def times(self, call: Callable[[], object]) -> list[float]:
+        return []
+
+
+class TorchMemory:
+    """On the current GPU, if there is one. ROCm's builds of PyTorch call theirs `cuda` too."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch, self.site = torch, torch_site(torch)
+
+    def put(self, array: Array) -> Any:
+        return as_torch(array).to("cuda" if self.site.is_gpu else "cpu")
+
+    def view(self, buffer: Any, placement: Placement) -> Any:
+        shape, strides, offset = list(placement.shape), list(placement.strides), placement.band
+        if placement.format.bits == 4:  # PyTorch counts pairs along the contiguous axis
+            axis = len(strides) - 1 if strides[-1] == 1 else len(strides) - 2
+            if shape[axis] % 2 or any(stride % 2 for stride in strides[:axis] + strides[axis + 1 :]):
+                raise InputError("PyTorch holds FP4 in pairs, and this matrix's lines don't fill whole bytes")
+            shape[axis] //= 2
+            strides, offset = [stride // 2 for stride in strides], offset // 2
+            strides[axis] = 1
+        return buffer.as_strided(shape, strides, offset)
+
+    def get(self, tensor: Any) -> Array:
+        self.wait()
+        return as_array(tensor)
+
+    def wait(self) -> None:
+        if self.site.is_gpu:
+            self.torch.cuda.synchronize()
+
+    def times(self, call: Callable[[], object]) -> list[float]:
+        """Launches follow each other without a wait, so that the GPU stays busy."""
+        if not self.site.is_gpu:
+            return []
+        pairs = [[self.torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_TIMED)]
+        for _ in range(_WARM_UPS):
+            call()
+        for start, end in pairs:
+            start.record()
+            call()
+            end.record()
+        self.wait()
+        return [start.elapsed_time(end) / 1000 for start, end in pairs]
+
+
+def open_torch() -> TorchMemory:
+    try:
+        import torch
+    except ModuleNotFoundError:
+        raise InputError("PyTorch is not installed; a Python function can do without it, as +numpy") from None
+    return TorchMemory(torch)
+
+
+def torch_site(torch: Any) -> Site:
+    library = f"torch {torch.__version__}"
+    if not torch.cuda.is_available():
+        return Site(library, CPU, platform.machine())
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    if torch.version.hip:  # where major and minor imitate NVIDIA's: gfx90a is 9.0
+        return Site(f"{library}, HIP {torch.version.hip}", gpu.gcnArchName, gpu.name, _driver("hip"))
+    architecture = f"sm_{gpu.major}{gpu.minor}"
+    return Site(f"{library}, CUDA {torch.version.cuda}", architecture, gpu.name, _driver("cuda"))
+
+
+def _driver(vendor: str) -> str | None:
+    """The kernel module's version, which PyTorch does not tell."""
+    with suppress(OSError):
+        if version := re.search(r"\d+(\.\d+)+", DRIVER_FILES[vendor].read_text(errors="replace")):
+            return version[0]
+    return None
