@@ -33,7 +33,7 @@ _LIBRARIES = (
 def loaded_versions() -> dict[str, str]:
     """Python's, and those of the libraries that this process has used."""
     loaded = {
-        name: getattr(sys.modules[name], "__version__", None) or version(name)
+        name: vars(sys.modules[name]).get("__version__") or version(name)
         for name in _LIBRARIES
         if name in sys.modules
     }

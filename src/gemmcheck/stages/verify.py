@@ -43,7 +43,7 @@ def verify(folder: Path, root: Path | None = None) -> Verification:
     """`root` is the folder in which the run was made, if results/ has since left it."""
     chain = chain_in(folder, root)
     claims = chain.claims()
-    in_cache = {claim.path.resolve() for claim in claims if claim.cached}
+    in_cache = {(claim.path.resolve(), claim.sha256) for claim in claims if claim.cached}
     wanted = [claim for claim in claims if not _is_covered(claim, chain, in_cache)]
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
         found = dict(zip(wanted, pool.map(content_of, (claim.path for claim in wanted)), strict=True))
@@ -57,12 +57,12 @@ def verify(folder: Path, root: Path | None = None) -> Verification:
     return Verification(chain, [claim for claim in wanted if claim not in failed], failed, added)
 
 
-def _is_covered(claim: Claim, chain: Chain, in_cache: set[Path]) -> bool:
+def _is_covered(claim: Claim, chain: Chain, in_cache: set[tuple[Path, str]]) -> bool:
     """A link into the cache is checked there. A crate has no links, and has copies instead of originals."""
     is_link = claim.kind == "input" and not claim.cached
     if chain.places.in_crate:
         return is_link or claim.original
-    return is_link and claim.path.is_symlink() and claim.path.resolve() in in_cache
+    return is_link and claim.path.is_symlink() and (claim.path.resolve(), claim.sha256) in in_cache
 
 
 def _finding(claim: Claim, digest: str | None, chain: Chain, problems: dict[str, str]) -> Finding:
@@ -102,10 +102,18 @@ def _problems_by_cached_name(chain: Chain) -> dict[str, str]:
 def _added_to_run(chain: Chain, claims: list[Claim]) -> Iterator[Finding]:
     places, folder = chain.places, RunFolder(chain.places.folder)
     names = [*chain.records, *chain.only("aggregate")[1].results["outputs_present"]]
-    known = {folder.passed, *(claim.path for claim in claims), *(places.locate(name, "") for name in names)}
+    known = {*(claim.path for claim in claims), *(places.locate(name, "") for name in names)}
+    if not _has_failed(folder):
+        known.add(folder.passed)
     for path in sorted(set(folder.path.rglob("*")) - known):
         if not (path.is_dir() or path.name.startswith(".") or path.is_relative_to(folder.logs)):
             yield Finding("added", kind_of(path.relative_to(folder.path)), str(path))
+
+
+def _has_failed(folder: RunFolder) -> bool:
+    with suppress(OSError, ValueError, TypeError, KeyError):  # a damaged report is named already
+        return bool(json.loads((folder.path / "report.json").read_bytes())["verdict"] != "expected")
+    return False
 
 
 def _added_to_supplied(chain: Chain) -> Iterator[Finding]:

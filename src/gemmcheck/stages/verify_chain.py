@@ -95,9 +95,8 @@ class Chain:
         path = self.places.locate(name, sha256)
         if name == record.operands.get("device", {}).get("file"):
             kind = "device file"
-        elif self.places.is_inside(name):
-            base = CACHE if Path(name).is_relative_to(CACHE) else self.places.recorded
-            return Claim(name, sha256, kind_of(Path(*Path(name).parts[len(base.parts) :])), path)
+        elif bases := list(filter(Path(name).is_relative_to, (CACHE, self.places.recorded))):
+            return Claim(name, sha256, kind_of(Path(name).relative_to(bases[0])), path)
         elif record.stage == "compare" or any(e["file"] == name for e in record.operands.get("supplied", ())):
             return Claim(name, sha256, "output", path)
         else:

@@ -26,7 +26,9 @@ from gemmcheck.provenance.findings import Finding
 from gemmcheck.report.document import report_of
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.tracing.runs import HISTORY, table_in
+from gemmcheck.report.tracing.cells import Tracer
+from gemmcheck.report.tracing.runs import HISTORY, run_in_folder, table_in
+from gemmcheck.report.tracing.tree import as_text
 from gemmcheck.stages.job import problems_of
 from gemmcheck.stages.sources import stage_code
 from gemmcheck.stages.tables import gathered_rows
@@ -152,13 +154,17 @@ class _Recomputation:
             for record in self._chain.of_stage("compare").values()
             for result in record.results
         }
-        rows = [
-            told.get(_label(row), {}) | row | details.get(_label(row), {})
-            for row in self._table("comparisons.parquet").to_pylist()
-        ]
+        run = run_in_folder(self._folder)
+        tracer, rows = Tracer(run), []
+        for row in run.comparisons.to_pylist():
+            as_told = told.get(_label(row), {})
+            trace = {"trace": as_text(tracer.trace(row))} if "trace" in as_told else {}
+            rows.append(as_told | row | details.get(_label(row), {}) | trace)
         device = {**self._plan["device"], "figures": self._own_figures(), "sources": self._sources()}
         again = report_of(self._plan, rows, report["device"] | device, report["runs"])
-        yield from self._same("report", "report.json", report, json.loads(json.dumps(again)))
+        yield from self._same(
+            "report", "report.json", _by_row(report), _by_row(json.loads(json.dumps(again)))
+        )
         drawn_with = self._chain.only("report")[1].versions.get("plotly")
         other_plotly = f"it was drawn with Plotly {drawn_with}" if drawn_with != version("plotly") else None
         for name, write, excuse in (
@@ -179,3 +185,7 @@ def _label(row: dict[str, Any]) -> str:
 
 def _labelled(rows: Rows) -> dict[str, Any]:
     return {"the number of rows": len(rows)} | {_label(row): without(row, "run_started") for row in rows}
+
+
+def _by_row(report: dict[str, Any]) -> dict[str, Any]:
+    return report | {"rows": _labelled(report["rows"])}

@@ -7,6 +7,7 @@ import pyarrow as pa
 from gemmcheck.baselines.schema import BASELINE_KEY, RUN
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError, printable, unknown_name
+from gemmcheck.report.tallies import name_of
 from gemmcheck.report.tracing.baselines import GATHERED
 from gemmcheck.report.tracing.cells import Tracer
 from gemmcheck.report.tracing.runs import Row, Run, run_in_store
@@ -30,7 +31,7 @@ def trace_cell(run: Run, typed: Typed, column: str) -> Node:
     if column in GATHERED:
         rows = run.baselines.select(BASELINE_KEY).to_pylist()
     keys: list[Row] = [
-        {"problem": _label(row), "kernel": row["kernel"], "origin": row["origin"]} for row in rows
+        {"problem": name_of(row), "kernel": row["kernel"], "origin": row["origin"]} for row in rows
     ]
     key = _one(keys, {name: typed.get(name) for name in ("problem", "kernel", "origin")})
     return Tracer(run).trace(rows[keys.index(key)], column)
@@ -53,10 +54,6 @@ def _first(table: pa.Table, column: str) -> str | None:
     if not table.num_rows:
         raise InputError("this run has no rows")
     return table[column][0].as_py()  # type: ignore[no-any-return]
-
-
-def _label(row: Row) -> str:
-    return str(row["problem"] or row["file"] or row["causes"])
 
 
 def _one(candidates: Sequence[Row], typed: Typed) -> Row:
