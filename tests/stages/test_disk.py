@@ -106,6 +106,7 @@ def test_no_file_is_larger_than_its_estimate(pipeline):
             {"type": "BBS_TN", "size": size, "beta": 1, "bias": "f32", "alpha_vector": True},
         ]
     )
-    assert len(estimates := sizes_of(run.plan)) == 12
+    estimates = sizes_of(run.plan)
+    assert len(estimates) == 12
     for path, estimate in estimates.items():
         assert estimate / 2 < path.stat().st_size <= estimate, path

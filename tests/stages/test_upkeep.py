@@ -4,9 +4,20 @@ from pathlib import Path
 
 import pytest
 
+from gemmcheck.baselines.runs import accept
+from gemmcheck.baselines.store import Store
 from gemmcheck.provenance.digests import file_digest
 from gemmcheck.provenance.record import read_record
 from gemmcheck.stages.upkeep import last_words
+
+# It rounds to float32 once in every `step` products, as set by a file that the workflow knows nothing of.
+KERNEL = """
+from pathlib import Path
+def matmul(a, b):
+    step = int(Path("driver").read_text())
+    parts = (a[:, k : k + step].astype("f8") @ b[k : k + step] for k in range(0, len(b), step))
+    return sum(part.astype("f4") for part in parts)
+"""
 
 
 def night(pipeline, run_id, **config):
@@ -50,3 +61,27 @@ def test_a_damaged_store_file_is_named_and_fails_the_night(pipeline):
 
 def test_a_run_that_died_without_a_word_still_gets_a_line(pipeline):
     assert last_words(pipeline.plan()).startswith("gfx950: stopped before it had a verdict")
+
+
+def test_a_driver_update_is_seen_on_the_next_night_and_can_be_accepted(pipeline):
+    def tonight(run_id):
+        problems = [{"type": "SSS_NN", "size": [64, 64, 1024]}]
+        return night(pipeline, run_id, problems=problems, kernel="kernel.py:matmul+numpy")
+
+    Path("kernel.py").write_text(KERNEL)
+    Path("driver").write_text("1024")
+    assert tonight("night-1").passed
+    Path("driver").write_text("1")
+    resumed = tonight("night-1")
+    assert (resumed.passed, resumed.redone) == (True, [])
+
+    drifted = tonight("night-2")
+    assert drifted.redone == ["outputs", "compare", "plan"]
+    assert [(row["verdict"], row["cause_kinds"]) for row in drifted.rows] == [("suspicious", "drift")]
+    assert not tonight("night-2").passed
+
+    accept(Store("store"), "night-2", "it no longer sums in float64")
+    afresh = tonight("night-2")
+    assert (afresh.passed, afresh.redone) == (True, ["plan"])
+    stored = Store("store").history(["run_id", "verdict"]).to_pydict()
+    assert stored == {"run_id": ["night-1", "night-2"], "verdict": ["expected"] * 2}

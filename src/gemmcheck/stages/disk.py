@@ -24,7 +24,7 @@ _RESERVED = ".reserved.json"  # the files of a folder's latest run, which stay f
 def make_room(plans: Collection[Plan], limit: int | None) -> None:
     """Reserves the plans' files, and deletes others until all fit the limit. Runs must take turns at this."""
     own = {plan.folder.path: dict(_files_of(plan)) for plan in plans}
-    needs = {path: size for files in own.values() for path, size in files.items()}
+    needs = {path: max(size, _size_now(path)) for files in own.values() for path, size in files.items()}
     reserved = _reserved_by_others(own)
     if not reserved:  # so nobody is writing to the cache
         for partial in CACHE.glob("*/.*.partial"):
@@ -47,6 +47,11 @@ def _files_of(plan: Plan) -> Iterator[tuple[Path, int]]:
             yield cached_inputs(problem), input_bytes(problem)
             yield cached_reference(problem), reference_bytes(problem)
             yield from ((plan.folder.output(kernel, name), output_bytes(problem)) for kernel in plan.kernels)
+
+
+def _size_now(path: Path) -> int:
+    """An output whose repeats differ is larger than its estimate."""
+    return path.stat().st_size if path.exists() else 0
 
 
 def _reserved_by_others(own: Collection[Path]) -> dict[Path, int]:

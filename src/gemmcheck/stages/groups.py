@@ -13,7 +13,7 @@ from gemmcheck.stages.needs import memory_bytes, most_seconds, seconds
 _JOB_SECONDS = 10.0  # of work on one core, against about a second to start a job
 _MOST_THREADS = 16
 _START_MINUTES = 10  # with Numba's cache cold, on a slow shared file system
-_START_MEGABYTES = 2000  # Snakemake twice over, Python, Numba and a kernel's library
+_START_MEGABYTES = 2000  # Snakemake twice over, Python and Numba
 _THREAD_MEGABYTES = 200
 
 
@@ -36,9 +36,8 @@ class Group:
         """More than one only pays for a large product."""
         return min(_MOST_THREADS, math.ceil(max(map(seconds, self.members)) / 2))
 
-    @property
-    def megabytes(self) -> int:
-        largest = math.ceil(max(map(memory_bytes, self.members)) / 1e6)
+    def megabytes(self, repeats: int) -> int:
+        largest = math.ceil(max(memory_bytes(problem, repeats) for problem in self.members) / 1e6)
         return _START_MEGABYTES + _THREAD_MEGABYTES * self.threads + largest
 
     def minutes(self, passes: int) -> int:

@@ -3,6 +3,7 @@
 import math
 
 from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.kernels.bounds import MOST_KEPT_BYTES
 from gemmcheck.problems.problem import Problem, Scaling
 
 _HEADER = 2048
@@ -38,11 +39,11 @@ def reference_bytes(problem: Problem) -> int:
     return _HEADER + width * (_elements(problem) + 8 * problem.batch * (problem.m + problem.n))
 
 
-def memory_bytes(problem: Problem) -> int:
+def memory_bytes(problem: Problem, repeats: int) -> int:
     """Enough for any stage, since each rebuilds a cached file that it finds damaged."""
-    parts = 4 if FORMATS[problem.d_format].kind == "complex" else 1
-    decoded = 8 * parts * problem.batch * problem.k * (problem.m + problem.n)
-    return 2 * (input_bytes(problem) + decoded) + 8 * reference_bytes(problem)
+    as_float32 = 4 * problem.batch * problem.k * (problem.m + problem.n)
+    variants = min((repeats - 1) * output_bytes(problem), MOST_KEPT_BYTES)
+    return 2 * input_bytes(problem) + as_float32 + 8 * reference_bytes(problem) + 3 * variants
 
 
 def _elements(problem: Problem) -> int:

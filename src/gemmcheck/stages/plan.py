@@ -50,6 +50,12 @@ class Plan:
         self.kernels = {kernel.name: kernel for kernel in kernels}
         if self.supplied and (both := set(self.kernels) & set(self.supplied.kernels)):
             raise InputError(f"kernel={min(both)} is also a folder in {self.supplied.folder}; rename that")
+        running = {"repeats": settings.repeats, "timeout": settings.timeout}
+        self._kernels = [
+            {"text": kernel.text}
+            | ({"made_of": fingerprint(kernel), "running": running} if kernel.is_real else {})
+            for kernel in kernels
+        ]
         self._specs: dict[tuple[str, str | None], Spec] = {}
 
     def spec(self, stage: str, group: str | None = None) -> Spec:
@@ -86,15 +92,6 @@ class Plan:
             "file": str(self.device.path),
             "sha256": file_digest(self.device.path),
         }
-
-    @cached_property
-    def _kernels(self) -> list[Spec]:
-        running = {"repeats": self.settings.repeats, "timeout": self.settings.timeout}
-        return [
-            {"text": kernel.text}
-            | ({"made_of": fingerprint(kernel), "running": running} if kernel.is_real else {})
-            for kernel in self.kernels.values()
-        ]
 
     def _group_operands(self, stage: str, group: str) -> Spec:
         problems = self.groups[group].problems
