@@ -1,9 +1,10 @@
 """A run's report as plain data, from which every other form is made. report.schema.json describes it."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gemmcheck.judge.verdicts import VERDICTS, worst
 from gemmcheck.kernels.origins import STAND_INS
@@ -13,6 +14,7 @@ from gemmcheck.report.tallies import Row
 
 Report = dict[str, Any]
 FORMAT_VERSION = 1
+_Row = TypeVar("_Row", bound=Row)
 
 
 def report_of(
@@ -20,7 +22,7 @@ def report_of(
 ) -> Report:
     """`rows` are those of comparisons.parquet with their details, and `runs` are the store's latest."""
     hw, verdict = plan["device"]["key"], worst(row["verdict"] for row in rows)
-    rows = sorted(rows, key=_worst_first)
+    rows = [{**row, "trace_command": _trace_command(plan["folder"], row)} for row in worst_first(rows)]
     report: Report = plain(
         {
             "format_version": FORMAT_VERSION,
@@ -48,5 +50,18 @@ def write_json(report: Report, path: Path) -> None:
     path.write_text(json.dumps(report, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _worst_first(row: Row) -> tuple[int, float, int]:
-    return VERDICTS.index(row["verdict"]), -(row["error_over_limit"] or 0), -(row["mismatches"] or 0)
+def worst_first(rows: Sequence[_Row]) -> list[_Row]:
+    return sorted(
+        rows,
+        key=lambda row: (
+            VERDICTS.index(row["verdict"]),
+            -(row["error_over_limit"] or 0),
+            -(row["mismatches"] or 0),
+        ),
+    )
+
+
+def _trace_command(folder: str, row: Row) -> str:
+    options = {"problem": tallies.name_of(row), "kernel": row["kernel"], "column": "verdict"}
+    words = (f"--{option}={value}" for option, value in options.items() if value)
+    return shlex.join(["gemmcheck", "trace", folder, *words])

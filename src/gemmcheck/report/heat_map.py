@@ -1,5 +1,6 @@
 """Where in D the errors lie, at one digit a cell."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,3 +21,12 @@ def heat_map(ratios: Array) -> dict[str, Any]:
         "column_edges": [*columns.tolist(), ratios.shape[2]],
         "cells": ["".join(map(str, line)) for line in np.searchsorted(EDGES, worst).tolist()],
     }
+
+
+def halved(grid: Mapping[str, Any]) -> dict[str, Any]:
+    """The same map with blocks twice as wide and high."""
+    digits = np.frombuffer("".join(grid["cells"]).encode(), np.uint8).reshape(len(grid["cells"]), -1)
+    for axis, size in enumerate(digits.shape):
+        digits = np.maximum.reduceat(digits, np.arange(0, size, 2), axis)
+    edges = {name: [*grid[name][:-1:2], grid[name][-1]] for name in ("row_edges", "column_edges")}
+    return edges | {"cells": [line.tobytes().decode() for line in digits]}

@@ -14,12 +14,14 @@ from gemmcheck.errors import printable
 from gemmcheck.judge.verdicts import VERDICTS
 from gemmcheck.report import wording
 from gemmcheck.report.document import Report
-from gemmcheck.report.heat_map import EDGES
+from gemmcheck.report.heat_map import EDGES, halved
 from gemmcheck.report.tallies import Row, by_unit_model
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("text.js", "charts.js", "detail.js", "table.js", "main.js")
-_WORST_SHOWN = 8
+# So many rows are shown in full. The rest have coarser maps and fewer elements, which keeps the file small.
+_FULL_ROWS = 500
+_WORST_IN_FULL, _WORST_IN_BRIEF = 8, 4
 _CAUSES_SHOWN = 12
 
 
@@ -49,7 +51,7 @@ def write_html(report: Report, path: Path) -> None:
 
 def _page_data(report: Report) -> Report:
     """The rows go column by column, which compresses far better."""
-    rows = list(map(_page_row, report["rows"]))
+    rows = [_page_row(row, index < _FULL_ROWS) for index, row in enumerate(report["rows"])]
     names = dict.fromkeys(name for row in rows for name in row)
     return {
         "count": len(rows),
@@ -60,13 +62,14 @@ def _page_data(report: Report) -> Report:
     }
 
 
-def _page_row(row: Row) -> Row:
+def _page_row(row: Row, in_full: bool) -> Row:
     worst = [
         [found["index"], _digits(found["value"], 9), _digits(found["reference"], 9)]
         + [_digits(found[name], 3) for name in ("limit", "error_over_limit")]
-        for found in row.get("worst", ())[:_WORST_SHOWN]
+        for found in row.get("worst", ())[: _WORST_IN_FULL if in_full else _WORST_IN_BRIEF]
     ]
-    return {**row, "worst": worst}
+    grid = row.get("heat_map")
+    return {**row, "worst": worst, "heat_map": grid if in_full or not grid else halved(grid)}
 
 
 def _digits(value: float | str, count: int) -> str:

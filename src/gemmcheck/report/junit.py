@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from gemmcheck.errors import printable
 from gemmcheck.report.document import Report
-from gemmcheck.report.tallies import Row, grouped
+from gemmcheck.report.tallies import Row, grouped, name_of
 
 _OUTCOMES = {"likely_bug": "failure", "suspicious": "failure", "unknown": "error"}
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -33,9 +33,9 @@ def write_junit(report: Report, path: Path) -> None:
 
 
 def _add_row(suite: Element, row: Row, report: Report) -> None:
-    case = _add_case(suite, row["kernel"], row["problem"] or row["file"] or row["causes"])
+    case = _add_case(suite, row["kernel"], name_of(row))
     if outcome := _OUTCOMES.get(row["verdict"]):
-        causes = (row["causes"] or row["verdict"]).split("\n")
+        causes = row["causes"].split("\n")
         commands = [row[name] for name in ("command", "trace_command") if row.get(name)]
         _add(case, outcome, [*causes, *commands], type=row["verdict"], message=causes[0])
     elif report["stand_in"]:

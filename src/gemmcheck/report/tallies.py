@@ -28,6 +28,11 @@ def was_checked(row: Row) -> bool:
     return row["elements"] is not None
 
 
+def name_of(row: Row) -> str:
+    """A stray file has no problem, and an unsupported line of a suite has no file either."""
+    return str(row["problem"] or row["file"] or row["causes"])
+
+
 def verdict_counts(rows: Iterable[Row]) -> dict[str, int]:
     counts = Counter(row["verdict"] for row in rows)
     return {verdict: counts[verdict] for verdict in VERDICTS}

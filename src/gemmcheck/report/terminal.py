@@ -1,7 +1,7 @@
 """The summary that ends a run: at most 30 lines of 120 columns, unless more failures are asked for."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +45,8 @@ def _notes(report: Report, most: int | None) -> Iterator[str]:
 def _failures(report: Report, most: int | None) -> Iterator[tuple[str, int]]:
     """Lines, and how high each may be. Every cause gets one example before any gets a second."""
     causes = report["causes"]
-    dealt = (
-        index for turn in zip_longest(*(c["rows"] for c in causes)) for index in turn if index is not None
-    )
-    shown = set(islice(dealt, most))
+    turns = zip_longest(*(cause["rows"] for cause in causes))
+    shown = set([index for turn in turns for index in turn if index is not None][:most])
     for cause in causes[:most]:
         yield f"{cause['verdict']}, {cause_title(cause)}", 1
         yield from ((_failure(report["rows"][index]), 2) for index in cause["rows"] if index in shown)
@@ -60,8 +58,9 @@ def _failures(report: Report, most: int | None) -> Iterator[tuple[str, int]]:
 
 def _failure(row: Row) -> str:
     name = "/".join(filter(None, [row["kernel"], row["problem"]]))
-    sentences = (row["causes"] or "").replace("\n", "; ")
-    return f"  {name}: {sentences}" if row["problem"] else f"  {sentences}"
+    sentences = row["causes"].replace("\n", "; ")
+    names_itself = not row["problem"] or row["problem"] in sentences
+    return f"  {sentences}" if names_itself else f"  {name}: {sentences}"
 
 
 def _fitted(text: str, height: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from gemmcheck.judge.verdicts import Verdict
+from gemmcheck.judge.verdicts import Verdict, worst
 from gemmcheck.kernels.origins import STAND_INS
 from gemmcheck.report.tallies import Row, by_reason, was_checked
 
@@ -36,6 +36,9 @@ def headline(hw: str, verdict: Verdict, rows: Sequence[Row], unrequested: bool) 
     """The first line. It never lets a stand-in's verdict pass for the device's."""
     origins = checked_origins(rows)
     if origins.difference(STAND_INS):
+        own = worst(row["verdict"] for row in rows if row["origin"] not in STAND_INS)
+        if own != verdict:
+            return f"{verdict} in a stand-in's output, and {own} on {hw}."
         return f"{verdict} on {hw}: {_MEANINGS[verdict]}."
     if not origins:
         return f"No {hw} output was checked, and nothing stood in."
@@ -51,11 +54,13 @@ def cause_title(cause: Mapping[str, Any]) -> str:
 
 
 def notes(hw: str, rows: Sequence[Row], skipped: Sequence[Row]) -> list[dict[str, str]]:
-    """What was not checked, or only assumed."""
+    """What was not checked or only assumed, and what stands out among the speeds."""
     texts = {
         "unchecked": _unchecked(rows),
         "assumed": _assumed(hw, rows),
         "skipped": _skipped(skipped),
+        "too fast": _above_peak(rows),
+        "fastest": _fastest(rows),
     }
     return [{"topic": topic, "text": text} for topic, found in texts.items() for text in found]
 
@@ -81,3 +86,21 @@ def _skipped(skipped: Sequence[Row]) -> list[str]:
         f"{some_of(types)} ({counted(types.total(), 'problem')}): {reason}."
         for reason, types in by_reason(skipped).items()
     ]
+
+
+def _above_peak(rows: Sequence[Row]) -> list[str]:
+    if not (flagged := [row for row in rows if row["above_peak"]]):
+        return []
+    furthest = max(flagged, key=lambda row: row["share_of_peak"])
+    return [f"{counted(len(flagged), 'output')} above the peak; doubt the timing. {_speed(furthest)}"]
+
+
+def _fastest(rows: Sequence[Row]) -> list[str]:
+    """A wrong output, or an impossible time, sets no record."""
+    timed = [row for row in rows if row["tflops"] and row["verdict"] == "expected" and not row["above_peak"]]
+    return [_speed(max(timed, key=lambda row: row["tflops"]))] if timed else []
+
+
+def _speed(row: Row) -> str:
+    share = f", {row['share_of_peak']:.0%} of peak" if row["share_of_peak"] else ""
+    return f"{row['tflops']:.4g} TFLOP/s{share}, {row['verdict']}: {row['kernel']}/{row['problem']}"

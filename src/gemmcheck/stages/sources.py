@@ -38,7 +38,7 @@ SOURCES = {
         *_SHARED,
         "baselines/*.py",
         "report/*.*",
-        "report/tracing/runs.py",
+        "report/tracing/*.py",
         "report/templates/*",
         "stages/*.py",
     ),

@@ -1,6 +1,7 @@
 // What opens under a row.
 
 const titled = (title, ...content) => element("div", {}, element("h3", {}, title), content);
+const folded = (title, content) => element("details", {}, element("summary", {}, title), content);
 const numbers = (tag, texts) => element("tr", {}, texts.map((text) => element(tag, { className: "number" }, text)));
 
 function definitions(entries) {
@@ -26,6 +27,29 @@ function tensileLite(row) {
   return `would say ${row.tensilelite_verdict} at a tolerance of ${figure(row.tensilelite_tolerance)}${vacuous}`;
 }
 
+function shareOfPeak(row) {
+  if (!row.share_of_peak) return "";
+  const share = `${figure(100 * row.share_of_peak)}%`;
+  return row.above_peak ? element("span", { className: "flag" }, `${share}, too fast`) : share;
+}
+
+// A speed is never shown without the verdict on what was computed at it.
+function speed(row) {
+  if (!row.tflops) return "";
+  const peak = row.peak_tflops ? [`; of a peak of ${figure(row.peak_tflops, 4)}, `, shareOfPeak(row)] : [];
+  return [badge(row.verdict), ` ${figure(row.median_seconds * 1e3)} ms, ${figure(row.tflops, 4)} TFLOP/s`, ...peak];
+}
+
+function circumstances(row) {
+  return definitions([
+    ...["problem", "kernel", "origin", "file", "library", "driver"].map((name) => [name, row[name]]),
+    ["device", row.device_name],
+    ["launches", row.repeats > 1 && `${row.repeats}; distinct results: ${row.distinct_results}`],
+    ["guard bands", row.bounds_checked && "checked in every launch"],
+    ["speed", speed(row)],
+  ]);
+}
+
 function findings(row) {
   return definitions([
     ["elements", `${whole(row.mismatches)} of ${whole(row.elements)} outside their limits`],
@@ -42,21 +66,20 @@ function findings(row) {
 
 function provenance(row) {
   const hashes = Object.keys(row).filter((name) => name.endsWith("_sha256") && row[name]);
-  return element("details", {}, element("summary", {}, "Hashes"),
-    definitions(hashes.map((name) => [name, element("code", {}, row[name])])));
+  return folded("Hashes", definitions(hashes.map((name) => [name, element("code", {}, row[name])])));
 }
 
 function detail(row) {
-  const source = [["kernel", row.kernel], ["origin", row.origin], ["file", row.file], ["device", row.device_name], ["library", row.library], ["driver", row.driver]];
   return element("div", {},
     (row.causes ?? "").split("\n").map((sentence) => sentence && element("p", { className: "sentence" }, sentence)),
     element("div", { className: "panels" },
       row.heat_map && heatMap(row.heat_map),
       row.worst.length > 0 && worstElements(row.worst),
       row.elements !== null && titled("Figures", findings(row)),
-      row.kernel && titled("The output", definitions(source))),
+      row.kernel && titled("The output", circumstances(row))),
     element("div", { className: "charts history" }, historyCharts(row)),
     row.command && titled("Reproduce, from the folder that holds results/", command(row.command)),
-    row.trace_command && titled("Trace", command(row.trace_command)),
+    titled("Trace: --column takes any other figure, such as limit", command(row.trace_command)),
+    row.trace && folded("Its formulas and operands", element("pre", { className: "derivation", textContent: row.trace })),
     provenance(row));
 }

@@ -1,6 +1,7 @@
 // The table of outputs: filters, order, pages and export. Only one page is ever in the document.
 
 const PAGE = 25;
+const NOT_EXPORTED = ["worst", "heat_map", "history", "trace"];
 const FILTERS = { verdict: "All verdicts", origin: "All origins", kernel: "All kernels", type: "All types", cause_kinds: "All causes" };
 
 const numeric = (name, title, className, show = figure) => ({
@@ -10,16 +11,27 @@ const numeric = (name, title, className, show = figure) => ({
 });
 const textual = (name, title, className, show = (row) => row[name]) => ({ name, title, className, show, key: (row) => row[name] });
 
+const word = (text) => element("div", { className: "word" }, text);
+
+// The hash that ends an id is shown only where there is room.
+function problemButton(row) {
+  const id = row.problem ?? row.file ?? "(unsupported)";
+  const [name, hash] = id.split(/(?=_[0-9a-f]{10}$)/);
+  return element("button", { title: visible(id) }, name, element("span", { className: "hash quiet" }, hash));
+}
+
 const COLUMNS = [
   { ...textual("verdict", "Verdict", "", (row) => badge(row.verdict)), key: (row) => row.index },
-  textual("problem", "Problem", "", (row) => element("button", {}, row.problem ?? row.file ?? "(unsupported)")),
-  textual("kernel", "Kernel", "secondary"),
+  textual("problem", "Problem", "", problemButton),
+  textual("kernel", "Kernel", "", (row) => word(row.kernel)),
   textual("origin", "Origin", "whole"),
-  textual("cause_kinds", "Cause", "secondary"),
+  textual("cause_kinds", "Cause", "secondary", (row) => word(row.cause_kinds?.replaceAll(",", " + "))),
   numeric("k", "k", "minor", whole),
   numeric("error_over_limit", "Error / limit", "secondary"),
   numeric("mismatches", "Mismatches", "minor", whole),
   numeric("detectable_rel", "Sharpness", "minor", (value) => figure(value, 2)),
+  numeric("tflops", "TFLOP/s", "minor", (value) => figure(value, 4)),
+  { ...numeric("share_of_peak", "Of peak", "minor"), show: shareOfPeak },
   textual("tensilelite_verdict", "TensileLite", "whole minor", (row) => (row.tensilelite_vacuous ? "vacuous" : row.tensilelite_verdict?.toLowerCase())),
 ].filter((column) => rows.some((row) => column.name === "problem" || (row[column.name] ?? null) !== null));
 
@@ -100,7 +112,7 @@ function showCause(row) {
 }
 
 function saveCsv() {
-  const names = Object.keys(data.columns).filter((name) => data.columns[name].every((value) => value === null || typeof value !== "object"));
+  const names = Object.keys(data.columns).filter((name) => !NOT_EXPORTED.includes(name));
   const records = [names, ...view.shown.map((row) => names.map((name) => row[name]))];
   const text = records.map((record) => `${record.map(csvField).join(",")}\r\n`).join("");
   const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 
 // Spells out control and direction characters, which could hide or reorder what is shown.
 const visible = (text) =>
-  String(text).replace(/[\p{Cc}\p{Cf}]/gu, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
+  String(text).replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Noncharacter_Code_Point}]/gu, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
