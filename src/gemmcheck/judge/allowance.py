@@ -121,9 +121,9 @@ def sources(k: int, arithmetic: Arithmetic) -> dict[str, Source]:
     if conversion:  # its replay is exact, since no order of summation changes it
         shape = _weights(spread=LAMBDA * conversion.noise, sums=conversion.bias)
         found["conversion"] = Source.independent(shape, margin=2.0)
-    if arithmetic.reduction:
-        roundings = _reduction_roundings(k) * arithmetic.reduction.unit_roundoff
-        found["reduction"] = Source(*[_weights(running=roundings)] * 2, typical=_weights())
+    if arithmetic.reduction:  # its few roundings have short tails
+        shape = _weights(running=_reduction_roundings(k) * arithmetic.reduction.unit_roundoff)
+        found["reduction"] = Source(shape, least=shape, typical=_weights(), margin=2.0)
     return found
 
 

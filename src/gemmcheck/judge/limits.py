@@ -94,7 +94,7 @@ class Limits:
             source = self.sources[name]
             shape = sizes.weighed(source.shape, self.arithmetic)
             needed = errors.max(axis=0)[shape > 0] / shape[shape > 0]
-            gains[name] = max(self.gains.get(name, 0.0), source.margin * needed.max(initial=0.0))
+            gains[name] = max(self.gains.get(name, 0.0), source.margin * float(needed.max(initial=0.0)))
         return replace(self, gains=gains)
 
     def unexplained(self, sample: Replay) -> dict[str, Floats]:
@@ -147,9 +147,9 @@ class Limits:
 
     def _exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         """Where no correct kernel rounds a sum. One may apply alpha before it has finished adding."""
-        if self.arithmetic.accumulator.kind == "integer":
+        if self.arithmetic.accumulator.kind == "integer" or not sizes.k:
             return np.ones(sizes.sums.shape, bool)
-        exact = sizes.spread == 0
+        exact = (sizes.spread == 0) & (sizes.start == 0)  # a short accumulator cuts its start even so
         if self.reference.exact and epilogue.twist is None:
             grid = self.reference.grid[index]
             fits = fits_registers(sizes, grid, self.arithmetic) & power_of_two(epilogue.factor)
