@@ -61,6 +61,18 @@ def test_rounded_partial_sums_added_in_f32_after_alpha():
     suspicious(A, B, d.astype(F32), "reduction_precision", "4 partial sums were rounded to bf16,", alpha=0.3)
 
 
+def test_truncated_partial_sums():
+    d = sum(wide(cut(part, 16)) for part in partials([500, 1000, 1500]))
+    suspicious(A, B, d.astype(BF16), "reduction_precision", "4 partial sums were truncated to bf16")
+
+
+def test_a_tree_of_partial_sums():
+    parts = partials(range(250, 2000, 250))
+    while len(parts) > 1:
+        parts = [added_in(BF16, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+    suspicious(A, B, parts[0].astype(BF16), "reduction_precision", "rounded to bf16")
+
+
 def test_strided_partial_sums():
     lane = np.arange(2000) // 64 % 4
     d = added_in(BF16, [product(A[:, lane == i], B[lane == i]) for i in range(4)])

@@ -118,3 +118,7 @@ def test_each_of_several_faults_gets_its_own_place():
     assert causes["k_range"] == "k = 32-63 is missing, in rows 0-15 of columns 0-15"
     assert causes["unwritten"].startswith("rows 48-63 of columns 64-127")
     assert causes["non_finite"].endswith("d[90, 3]")
+
+
+def test_zeros_that_make_no_rectangle():
+    assert_named(CHECKER.check(spoiled(np.triu_indices(96, 1, 128), value=0)), "unwritten")

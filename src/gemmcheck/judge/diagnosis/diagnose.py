@@ -9,7 +9,7 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.diagnosis.failure import Failure
 from gemmcheck.judge.diagnosis.hypotheses.catalog import PROPOSERS
 from gemmcheck.judge.diagnosis.hypothesis import Hypothesis
-from gemmcheck.judge.diagnosis.observations import left_zero, observed, selected
+from gemmcheck.judge.diagnosis.observations import has_any, left_zero, observed, selected
 from gemmcheck.judge.diagnosis.places import place_of
 from gemmcheck.judge.diagnosis.regions import Region, everything, region_of
 from gemmcheck.judge.diagnosis.trial import Trial
@@ -20,7 +20,7 @@ from gemmcheck.judge.verdicts import VERDICTS
 _MARGINAL = 3.0  # an error over limit that may be just the tip of errors that lie within theirs
 _TIP = 256  # elements
 _SMALLEST_PART = 8
-_LONG_K = 2**14
+_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take most of a second
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Search:
 
     def __init__(self, failure: Failure) -> None:
         self._failure = failure
-        self._trials = 3 if failure.operation.k >= _LONG_K else 8
+        self._trials = 3 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
 
     def parts(self, mask: Array) -> list[_Part]:
         failure, region = self._failure, region_of(mask)
@@ -88,7 +88,8 @@ class _Search:
     def _distinct_parts(self, mask: Array, region: Region) -> Iterator[Array]:
         """Elements that may have a cause of their own: the non-finite, those of one value, one block."""
         failure = self._failure
-        yield selected(failure, mask, lambda d, centre: ~np.isfinite(d + centre))
+        if _may_be_non_finite(failure):
+            yield selected(failure, mask, lambda d, centre: ~np.isfinite(d + centre))
         if not self._trials:
             return
         points = region.draw(256, np.random.default_rng(0))
@@ -102,6 +103,10 @@ class _Search:
             others = mask.copy()
             others[np.ix_(*largest.axes)] = False
             yield others
+
+
+def _may_be_non_finite(failure: Failure) -> bool:
+    return not np.isfinite(failure.comparison.error_over_limit)
 
 
 def _causes(failure: Failure, parts: list[_Part]) -> list[Cause]:
@@ -125,6 +130,6 @@ def _cause(failure: Failure, part: _Part) -> Cause:
     if (hypothesis := part.hypothesis) is None:
         return observed(failure, part.mask, part.region)
     verdict = hypothesis.verdict
-    if verdict == "suspicious" and selected(failure, part.mask, lambda d, _: ~np.isfinite(d)).any():
+    if _may_be_non_finite(failure) and has_any(failure, part.mask, lambda d, _: ~np.isfinite(d)):
         verdict = "likely_bug"  # whatever its arithmetic, the output is unusable
     return Cause(hypothesis.kind, f"{hypothesis.claim}, in {place_of(part.region, failure)}", verdict)

@@ -1,6 +1,6 @@
 """What can be said of wrong elements just by looking at them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,17 +12,28 @@ from gemmcheck.judge.diagnosis.regions import Region
 from gemmcheck.judge.diagnosis.sample import Sample
 from gemmcheck.judge.limits import chunks
 from gemmcheck.judge.result import Cause
+from gemmcheck.problems.epilogue import Index
 
+_Test = Callable[[Floats, Floats], Array]
 _FEWEST_ALIKE = 4  # elements with different references, for their one value to be no coincidence
 
 
-def selected(failure: Failure, mask: Array, test: Callable[[Floats, Floats], Array]) -> Array:
+def selected(failure: Failure, mask: Array, test: _Test) -> Array:
     """The marked elements whose value and reference pass a test."""
     chosen = np.zeros_like(mask)
+    for index, passed in _tested(failure, mask, test):
+        chosen[index] = passed
+    return chosen
+
+
+def has_any(failure: Failure, mask: Array, test: _Test) -> bool:
+    return any(passed.any() for _, passed in _tested(failure, mask, test))
+
+
+def _tested(failure: Failure, mask: Array, test: _Test) -> Iterator[tuple[Index, Array]]:
     for index in chunks(failure.operation.shape):
         if mask[index].any():
-            chosen[index] = mask[index] & test(decode(failure.d[index]), failure.interval.centre[index])
-    return chosen
+            yield index, mask[index] & test(decode(failure.d[index]), failure.interval.centre[index])
 
 
 def left_zero(failure: Failure, mask: Array, region: Region) -> bool:
@@ -38,10 +49,10 @@ def observed(failure: Failure, mask: Array, region: Region) -> Cause:
     if value is not None and _is_prefill(failure, mask, region, value):
         verb = "was" if region.count == 1 else "were"
         return Cause("unwritten", f"{place} {verb} never written, or overwritten with {value:g}")
-    if not selected(failure, mask, lambda d, _: np.isfinite(d)).any():
+    if not has_any(failure, mask, lambda d, _: np.isfinite(d)):
         what = "NaN or infinity" if value is None else "NaN" if np.isnan(value) else "infinity"
         return Cause("non_finite", f"{what} that the inputs don't account for, in {place}")
-    if not selected(failure, mask, lambda _, centre: np.isfinite(centre)).any():
+    if not has_any(failure, mask, lambda _, centre: np.isfinite(centre)):
         return Cause("non_finite", f"NaNs or infinities in the inputs did not reach the output, in {place}")
     if region.confined:
         return Cause("region", f"stale or corrupt values, confined to {place}")
@@ -51,7 +62,7 @@ def observed(failure: Failure, mask: Array, region: Region) -> Cause:
 def _only_value(failure: Failure, mask: Array) -> float | None:
     value = float(failure.d[np.unravel_index(mask.argmax(), mask.shape)])
     differs = (lambda d, _: ~np.isnan(d)) if np.isnan(value) else (lambda d, _: d != value)
-    return None if selected(failure, mask, differs).any() else value
+    return None if has_any(failure, mask, differs) else value
 
 
 def _is_prefill(failure: Failure, mask: Array, region: Region, value: float) -> bool:

@@ -16,6 +16,7 @@ from gemmcheck.judge.limits import chunks
 
 _ANCHORS = 32  # elements that vouch for where their neighbour came from
 _MOST_CANDIDATES = 2**18
+_MOST_SMALL_TILES = 2**16
 _EXAMPLES = 4
 
 
@@ -36,7 +37,7 @@ def shifted(clues: Clues) -> Iterator[Hypothesis]:
         np.nan_to_num(sample.half_ulp + sample.radius, nan=np.inf) / np.abs(sample.d - sample.centre)
     )
     shape, points = np.array(failure.d.shape)[:, None], np.array(sample.points)
-    for first in order[:2]:  # one clue may lie on the edge that was shifted in
+    for first in order[: 1 if clues.region.confined else 2]:  # a clue may lie on the edge that was shifted in
         offsets = (
             _places_of(failure, sample.d[first], sample.half_ulp[first]) - points[:, first, None]
         ) % shape
@@ -68,9 +69,14 @@ def exchanged(clues: Clues) -> Iterator[Hypothesis]:
     (batches, m, n), width = failure.operation.shape, failure.width
     cells = [_Cell("batch", "batches", m, n)] if batches > 1 else []
     cells += [_Cell("row", "rows", 1, n), _Cell("column", "columns", m, width)]
-    cells += [_Cell("tile", "tiles", side, side * width) for side in (16, 8, 4) if side <= min(m, n // width)]
+    cells += [
+        _Cell("tile", "tiles", side, side * width)
+        for side in (16, 8, 4)
+        if side <= min(m, n // width) and (side == 16 or failure.d.size <= _MOST_SMALL_TILES * side**2)
+    ]
     for cell in cells:
-        first = Sample(failure, (*(index[:_EXAMPLES] for index in clues.close.points),))  # type: ignore[arg-type]
+        batch, row, column = (index[:_EXAMPLES] for index in clues.close.points)
+        first = Sample(failure, (batch, row, column))
         sources = _sources(cell, first)
         moves = {
             _move(cell, own, source, failure)

@@ -42,11 +42,15 @@ def usual(_: Clues) -> Iterator[Hypothesis]:
 
 def fitted(clues: Clues) -> Iterator[Hypothesis]:
     sample, epilogue = clues.broad, clues.failure.operation.epilogue
+    if not np.ptp(
+        sample.d
+    ):  # one value throughout is a prefill, though a factor of 0 or a huge offset would fit
+        return
     make = partial(Hypothesis, fitted=True, cheap=True, patchy=True)
     if fit := _fit(sample.d, sample.centre, sample.half_ulp, _slack(sample)):
         yield make("scale", _too_large(fit), partial(times, fit))
     offset = _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample))
-    if offset and np.ptp(sample.d):  # or else it is so large that D is simply one value
+    if offset:
         yield make("scale", f"the output is off by a constant {offset}", partial(_plus, offset))
     if epilogue.c is not None and (fit := _fit(sample.d, _c(sample), sample.half_ulp + _slack(sample))):
         yield make("unwritten", "D was never written, and holds the values of C", partial(_only_c, fit))

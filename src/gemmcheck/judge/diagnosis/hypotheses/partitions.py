@@ -10,6 +10,7 @@ from gemmcheck.jit import compiled
 MOST_SPLITS = 64
 _ALIGNMENTS = (1, 8, 16, 32, 64, 128, 256)
 _EXPONENT = np.int64(0x7FF << 52)
+_Grid = tuple[float, float, float, bool]
 
 
 @lru_cache(maxsize=64)
@@ -34,33 +35,30 @@ def contiguous_partitions(k: int) -> Array:
 
 
 def rounded_sums(
-    prefix: Floats, scale: Floats, ends: Array, format: Format, parts: bool, totals: bool
+    prefix: Floats, scale: Floats, ends: Array, format: Format, truncates: bool, stages: tuple[bool, bool]
 ) -> Floats:
-    """[partitions, elements], from the running sums [elements, k + 1] of terms that are yet to be scaled."""
-    shift = 1.5 * 2.0**52  # adding this many ulps and taking them away again rounds to nearest
-    grid = (shift * 2.0**-format.fraction_bits, shift * format.smallest, format.largest)
+    """[partitions, elements], from the running sums [elements, k + 1] of terms that are yet to be scaled.
+
+    `stages` say whether each run's sum is rounded, and whether each running total of the runs is.
+    """
+    grid = (2.0**-format.fraction_bits, format.smallest, format.largest, truncates)
     sums = np.zeros((len(ends), len(prefix)))
-    _add_runs(prefix, np.array(scale), ends, grid, parts, totals, sums)
+    _add_runs(prefix, np.array(scale), ends, grid, *stages, sums)
     return sums
 
 
 @compiled
-def _rounded(value: float, grid: tuple[float, float, float]) -> float:
+def _rounded(value: float, grid: _Grid) -> float:
+    relative, smallest, largest, truncates = grid
     binade = np.int64(np.float64(value).view(np.int64) & _EXPONENT).view(np.float64)
-    shift = max(min(float(binade), grid[2]) * grid[0], grid[1])
-    rounded = value + shift - shift
-    return rounded if abs(rounded) <= grid[2] else rounded * np.inf
+    ulp = max(min(float(binade), largest) * relative, smallest)
+    rounded: float = (np.trunc(value / ulp) if truncates else np.rint(value / ulp)) * ulp
+    return rounded if abs(rounded) <= largest else rounded * np.inf
 
 
 @compiled
 def _add_runs(
-    prefix: Floats,
-    scale: Floats,
-    ends: Array,
-    grid: tuple[float, float, float],
-    parts: bool,
-    totals: bool,
-    sums: Floats,
+    prefix: Floats, scale: Floats, ends: Array, grid: _Grid, parts: bool, totals: bool, sums: Floats
 ) -> None:
     for partition in range(len(ends)):
         start = 0

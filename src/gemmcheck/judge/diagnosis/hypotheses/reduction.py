@@ -32,17 +32,26 @@ class _Rounding:
     parts: bool  # whether each partial sum is rounded
     totals: bool  # whether each running total of them is
     after_alpha: bool
+    truncates: bool
 
     def replayed(self, prefix: Floats, ends: Array, sample: Sample) -> Floats:
         """[partitions, elements], for as many of the sample's elements as `prefix` has."""
         factor = sample.epilogue.factor
         scale = factor[: len(prefix)] if self.after_alpha and factor is not None else np.ones(len(prefix))
-        return rounded_sums(prefix, scale, ends, self.format, self.parts, self.totals) / scale
+        return (
+            rounded_sums(prefix, scale, ends, self.format, self.truncates, (self.parts, self.totals)) / scale
+        )
+
+    @property
+    def verb(self) -> str:
+        return "truncated" if self.truncates else "rounded"
 
     def claim(self, how_many: str) -> str:
         name = self.format.name
         if self.parts:
-            return f"{how_many} partial sums were rounded to {name}" + (f" and added in {name}" * self.totals)
+            return f"{how_many} partial sums were {self.verb} to {name}" + (
+                f" and added in {name}" * self.totals
+            )
         return f"{how_many} partial sums were added to a total that was kept in {name}"
 
 
@@ -59,7 +68,9 @@ def partial_sums(clues: Clues) -> Iterator[Hypothesis]:
             ends = np.minimum(np.arange(1, -(-k // (step * width)) + 1) * step * width, k)[None]
             if _best(rounding, prefix, ends, sample) is not None:
                 every = "step" if step == 1 else f"{step} steps"
-                claim = f"the accumulator was {rounding.format.name}, rounded after every {every} along k"
+                claim = (
+                    f"the accumulator was {rounding.format.name}, {rounding.verb} after every {every} along k"
+                )
                 yield _cheaper(claim, partial(_replayed, rounding, None, ends))
         if (best := _best(rounding, prefix, partitions, sample)) is not None:
             claim = rounding.claim(str(len(np.unique(partitions[best]))))
@@ -86,7 +97,7 @@ def short_accumulators(clues: Clues) -> Iterator[Hypothesis]:
 
 def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
     """Atomic additions come in any order, and can't be replayed. They still leave a coarse grid behind."""
-    for format in _narrower(clues):
+    for format in (f for f in _narrower(clues) if f.fraction_bits <= clues.failure.format.fraction_bits):
         claim = f"partial sums were rounded to {format.name}, and added in an order that was not found"
         yield _cheaper(claim, partial(_blurred, format), cheap=True, fingerprint=partial(_on_grid, format))
 
@@ -95,16 +106,18 @@ def _narrower(clues: Clues) -> list[Format]:
     arithmetic = clues.failure.limits.arithmetic
     declared = arithmetic.reduction or arithmetic.accumulator
     return [
-        f for name in ("f32", "f16", "bf16") if (f := FORMATS[name]).fraction_bits < declared.fraction_bits
+        f for name in ("bf16", "f16", "f32") if (f := FORMATS[name]).fraction_bits < declared.fraction_bits
     ]
 
 
 def _roundings(clues: Clues) -> Iterator[_Rounding]:
     has_alpha = clues.failure.operation.epilogue.factor is not None
-    for format in _narrower(clues)[::-1]:
+    for format in _narrower(clues):
         for parts, totals in ((True, True), (True, False), (False, True)):
             for after_alpha in (False, True)[: 1 + has_alpha]:
-                yield _Rounding(format, parts, totals, after_alpha)
+                # bf16 is the top half of a float32, so it alone tempts a kernel to truncate.
+                for truncates in (False, True)[: 1 + (format.name == "bf16")]:
+                    yield _Rounding(format, parts, totals, after_alpha, truncates)
 
 
 def _prefix(terms: Floats) -> Floats:
