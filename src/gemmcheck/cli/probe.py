@@ -1,0 +1,117 @@
+"""`gemmcheck probe`: measure how a device's matrix unit accumulates."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gemmcheck.errors import printable
+from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT
+
+if TYPE_CHECKING:
+    from gemmcheck.kernels.probing import Probe
+    from gemmcheck.kernels.running import Kernel
+
+_DEFAULT_FOLDER = Path("measured_devices")
+_NOT_MEASURED = {
+    "emulated": "the emulator gave these outputs",
+    "host": "the kernel ran on a CPU",
+    "supplied": "the kernel did not show which device it ran on",
+}
+
+
+def probe(
+    hw: Annotated[str, typer.Option(help="The device that this box should have.")],
+    kernel: Annotated[
+        str, typer.Option(help="torch, FILE.py:FUNCTION, MODULE:FUNCTION, or a command with {problem} in it.")
+    ],
+    format: Annotated[
+        list[str] | None,
+        typer.Option(help="Input formats, such as bf16, e4m3 or mxfp4. Default: all that the kernel takes."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Your folder of device files.")] = _DEFAULT_FOLDER,
+    size: Annotated[
+        int, typer.Option(min=32, max=8192, help="m and n are multiples of it. A large one avoids split-k.")
+    ] = 128,
+    seed: Annotated[int, typer.Option(min=0, max=2**63, help="Of the inputs.")] = 0,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=LONGEST_TIMEOUT, help="Seconds for one GEMM.")
+    ] = DEFAULT_TIMEOUT,
+) -> None:
+    """Infer how the matrix unit rounds, and record that for the limits. Exits with 1 if it cannot."""
+    from gemmcheck.devices.library import FOLDERS_VARIABLE, find_device
+    from gemmcheck.devices.measured import own_copy, record
+    from gemmcheck.kernels.fingerprint import fingerprint
+    from gemmcheck.kernels.probing import formats_to_probe
+    from gemmcheck.kernels.running import open_kernel
+    from gemmcheck.kernels.spec import parse_kernel
+    from gemmcheck.matrix_units.fitting.inference import Fit
+
+    device, spec = find_device(hw), parse_kernel(kernel)
+    formats, folder = formats_to_probe(device, format or []), out.expanduser()
+    path = own_copy(device.path, folder)
+    fingerprint(spec)  # a misspelt path is reported before any long work
+    succeeded, written = [], False
+    with open_kernel(spec, device, timeout=timeout) as opened:
+        for name in formats:
+            if (found := _probed(opened, name, size, seed)) is None:
+                succeeded += [False] if format else []
+                continue
+            if found.measurement:
+                record(found.measurement, device.path, folder)
+                written = True
+            _print(*_lines(name, found, path))
+            succeeded.append(bool(found.measurement) if spec.needs_gpu else isinstance(found.outcome, Fit))
+    if written and not find_device(hw).path.samefile(path):
+        folders = os.pathsep.join(filter(None, (str(folder.absolute()), os.environ.get(FOLDERS_VARIABLE))))
+        export = f"export {FOLDERS_VARIABLE}={shlex.quote(folders)}"
+        _print(f"For the limits to use it, give that file as hw, or: {export}")
+    raise typer.Exit(0 if succeeded and all(succeeded) else 1)
+
+
+def _probed(kernel: "Kernel", format: str, size: int, seed: int) -> "Probe | None":
+    from gemmcheck.kernels.failure import KernelError
+    from gemmcheck.kernels.probing import probe_kernel
+
+    try:
+        return probe_kernel(kernel, format, size, seed)
+    except KernelError as failure:
+        if failure.kind != "unsupported":
+            typer.echo(
+                "".join(f"{printable(line)}\n" for line in failure.log.splitlines()), err=True, nl=False
+            )
+            raise
+        _print(f"{format}: not probed: {failure}")
+        return None
+
+
+def _lines(format: str, found: "Probe", path: Path) -> Iterator[str]:
+    from gemmcheck.kernels.probing import findings
+    from gemmcheck.matrix_units.fitting.inference import NoFit
+
+    outcome = found.outcome
+    if isinstance(outcome, NoFit):
+        yield f"{format}: no model fits the {outcome.outputs:,} {found.origin} outputs; nothing was written."
+        if outcome.non_finite:
+            yield f"{outcome.non_finite:,} of them are NaN, infinite or unwritten."
+        if outcome.non_finite < outcome.outputs:
+            errors = f"{outcome.largest_error:.2g} at most, {outcome.rms_error:.2g} rms"
+            yield f"Error over the sum of the products' magnitudes: {errors}."
+            yield "If the kernel splits k for small outputs, try again with --size 4096."
+        return
+    yield f"{format}: {outcome.model}"
+    yield from (f"{sentence}." for sentence in findings(outcome))
+    if found.measurement is None:
+        yield f"Nothing was written, since {_NOT_MEASURED[found.origin]}."
+    elif found.measurement.default:
+        yield f"Written to {path} as Measured."
+    else:
+        yield f"Written to {path} as Measured, and not as the default, since it is fast accumulation."
+
+
+def _print(first: str, *rest: str) -> None:
+    for line in (first, *(f"  {line}" for line in rest)):
+        typer.echo(printable(line))

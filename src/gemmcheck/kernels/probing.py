@@ -1,0 +1,154 @@
+"""Probing the matrix unit behind a kernel, and what of that may be called a measurement."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import numpy as np
+
+from gemmcheck.devices.device import Device
+from gemmcheck.devices.measured import Measurement
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.kernels.failure import KernelError
+from gemmcheck.kernels.origins import Origin
+from gemmcheck.kernels.outputs import tensors_digest
+from gemmcheck.kernels.running import Kernel
+from gemmcheck.kernels.site import Site
+from gemmcheck.matrix_units.chains import Singles, round_up
+from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
+from gemmcheck.matrix_units.fitting.trials import Inputs, Side
+from gemmcheck.problems.problem import MX, NVFP4, Problem, Scaling
+from gemmcheck.problems.targeting import MULTIPLIED_AS
+
+_PLAIN = ("f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m3", "e3m2", "e2m1")
+# The elements and scales that are run for each of a device file's Formats.
+_OPERANDS: dict[str, tuple[str, Scaling | None]] = {
+    **{name: (name, None) for name in _PLAIN},
+    "mxfp8": ("e4m3", MX),
+    "mxfp6": ("e3m2", MX),
+    "mxfp4": ("e2m1", MX),
+    "nvfp4": ("e2m1", NVFP4),
+}
+
+
+@dataclass(frozen=True)
+class Probe:
+    outcome: Fit | NoFit
+    origin: Origin  # measured only if every launch was
+    measurement: Measurement | None  # only of a fit whose origin is measured
+
+
+def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
+    """Those wanted, or else all of the device's that accumulate in f32."""
+    offered = [name for name in device.document.get("Formats", ()) if name in _OPERANDS]
+    if not offered:
+        raise InputError(
+            f"{device.path}: its Formats list no floats of up to 32 bits, so nothing can be probed"
+        )
+    names = [part.strip().lower() for text in wanted for part in text.split(",")]
+    for name in names:
+        if name not in offered:
+            raise unknown_name(f"format to probe on {device.key}", name, offered)
+    return list(dict.fromkeys(names)) or offered
+
+
+def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
+    """Every GEMM's m and n are multiples of `size`. Raises KernelError if the kernel gives no output."""
+    launcher = _Launcher(kernel, format, size)
+    outcome = infer(launcher.multiply, launcher.inputs, seed)
+    origin = min((launch.origin for launch in launcher.launches), key=lambda origin: origin == "measured")
+    if origin == "measured" and isinstance(outcome, Fit):
+        return Probe(outcome, origin, launcher.measurement(outcome, seed))
+    return Probe(outcome, origin, None)
+
+
+def findings(fit: Fit) -> list[str]:
+    """What stands behind the model, and what it leaves open."""
+    sentences = [
+        f"It was inferred from {fit.fitted:,} outputs, and then gave all {fit.confirmed:,} outputs"
+        " of fresh random inputs bit for bit"
+    ]
+    if fit.rivals:
+        sentences.append(f"These inputs cannot tell it from {'; '.join(map(str, fit.rivals))}")
+    return sentences
+
+
+@dataclass(frozen=True)
+class _Launch:
+    problem: Problem
+    origin: Origin
+    site: Site
+    d: Array
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    kernel: Kernel
+    format: str
+    size: int
+    launches: list[_Launch] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> Inputs:
+        element, scaling = _OPERANDS[self.format]
+        if scaling is None:
+            return Inputs(FORMATS[element])
+        return Inputs(FORMATS[element], FORMATS[scaling.format], scaling.block or 1)
+
+    def multiply(self, a: Side, b: Side) -> Singles:
+        """Rows are repeated to fill the kernel's tiles."""
+        (m, k), n = a.values.shape, len(b.values)
+        problem = self._problem(round_up(m, self.size), round_up(n, self.size), k)
+        rows, columns = np.arange(problem.m) % m, np.arange(problem.n) % n
+        element, scale = self.inputs.element, self.inputs.scale
+        tensors = {"a": a.values.astype(element.dtype)[rows], "b": b.values.astype(element.dtype)[columns].T}
+        if scale and a.scales is not None and b.scales is not None:
+            tensors["a_scale"] = a.scales.astype(scale.dtype)[rows]
+            tensors["b_scale"] = b.scales.astype(scale.dtype)[columns].T
+        output = self.kernel.run(problem, tensors)
+        d = _folded(output.d, rows, columns, (m, n))
+        self.launches.append(_Launch(problem, output.origin, output.site, d))
+        return d
+
+    def _problem(self, m: int, n: int, k: int) -> Problem:
+        """In layout TN, which is the only one that fp8 and MX kernels all take."""
+        element, scaling = _OPERANDS[self.format]
+        stored, compute = ("f32", "tf32") if element == "tf32" else (element, None)
+        problem = Problem(m=m, n=n, k=k, a_format=stored, b_format=stored, d_format="f32", layout="TN")
+        problem = replace(problem, a_scale=scaling, b_scale=scaling, compute=compute)
+        declared = self.kernel.spec.declare(problem, self.kernel.device)
+        if declared.compute != compute and declared.compute in MULTIPLIED_AS:
+            raise KernelError("unsupported", f"the kernel multiplies f32 as {declared.compute}")
+        return declared
+
+    def measurement(self, fit: Fit, seed: int) -> Measurement:
+        first, name = self.launches[0], self.kernel.spec.name
+        site = first.site
+        where = (site.device_name, site.architecture, site.library, site.driver and f"driver {site.driver}")
+        shapes = ", ".join(f"{x.problem.m}×{x.problem.n}×{x.problem.k}" for x in self.launches)
+        digest = tensors_digest({f"d{number}": launch.d for number, launch in enumerate(self.launches)})
+        circumstances = (
+            f"Kernel {name} on {', '.join(part[:200] for part in where if part)}.",
+            f"Run on {datetime.now(UTC):%Y-%m-%d} by gemmcheck {version('gemmcheck')}, with seed {seed}.",
+            f"Launches of {shapes}, with {self.inputs.element.name} elements.",
+            f"SHA-256 of the outputs: {digest}.",
+        )
+        # The limits derive fast accumulation from the default mode, which it must not replace.
+        default = first.problem.compute != "fp8_fast"
+        return Measurement(
+            f"as used by {name}",
+            self.format,
+            fit.model,
+            default,
+            tuple(findings(fit)),
+            " ".join(circumstances),
+        )
+
+
+def _folded(d: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> Singles:
+    """One of each output. Where its repeats disagree it is one that deviates, so that no model passes."""
+    folded = np.array(d[: shape[0], : shape[1]], np.float32)
+    at_rows, at_columns = np.nonzero(d != folded[rows][:, columns])
+    folded[rows[at_rows], columns[at_columns]] = d[at_rows, at_columns]
+    return folded

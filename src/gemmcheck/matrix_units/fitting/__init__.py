@@ -1,0 +1,1 @@
+"""Finding the model of a unit that can only be watched from outside."""

@@ -1,0 +1,64 @@
+"""From a function that multiplies small matrices to the model of its unit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.matrix_units.fitting.experiments import CRAFTED, FRESH, run
+from gemmcheck.matrix_units.fitting.family import neighbours
+from gemmcheck.matrix_units.fitting.search import fit
+from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, Trial
+from gemmcheck.matrix_units.model import UnitModel
+
+_MOST_CONFIRMATIONS = 3
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: UnitModel
+    fitted: int  # outputs that it was inferred from
+    confirmed: int  # outputs of inputs that were drawn after it was settled; it gave them all
+    rivals: tuple[UnitModel, ...]  # models one notch away that give all of both as well
+
+
+@dataclass(frozen=True)
+class NoFit:
+    """Errors are relative to the sum of an output's products' magnitudes."""
+
+    outputs: int
+    non_finite: int
+    largest_error: float
+    rms_error: float
+
+
+def infer(black_box: BlackBox, inputs: Inputs, seed: int = 0) -> Fit | NoFit:
+    """A failed confirmation joins the evidence, and the revised model has to pass a new one."""
+    rng = np.random.default_rng(seed)
+    trials = [trial for launch in CRAFTED for trial in run(black_box, inputs, launch, rng)]
+    model = None
+    for _ in range(_MOST_CONFIRMATIONS):
+        finite = all(np.isfinite(trial.d).all() for trial in trials)
+        if not finite or (model := fit(inputs, trials, rng, model)) is None:
+            break
+        fresh = [trial for launch in FRESH for trial in run(black_box, inputs, launch, rng)]
+        if _gives(model, fresh):
+            rivals = (other for other in neighbours(model, inputs) if _gives(other, trials + fresh))
+            return Fit(model, _outputs(trials), _outputs(fresh), tuple(rivals))
+        trials += fresh
+    return _no_fit(trials)
+
+
+def _gives(model: UnitModel, trials: Sequence[Trial]) -> bool:
+    return not any(trial.missed_by(model).any() for trial in trials)
+
+
+def _outputs(trials: Sequence[Trial]) -> int:
+    return sum(trial.d.size for trial in trials)
+
+
+def _no_fit(trials: Sequence[Trial]) -> NoFit:
+    errors = np.concatenate([trial.relative_errors().ravel() for trial in trials])
+    finite = errors[np.isfinite(errors)]
+    rms = np.sqrt(np.sum(finite**2) / max(len(finite), 1))
+    return NoFit(len(errors), len(errors) - len(finite), float(finite.max(initial=0)), float(rms))
