@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gemmcheck.devices.device import Device
-from gemmcheck.errors import InputError
+from gemmcheck.errors import InputError, printable
 from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.fingerprint import fingerprint
 from gemmcheck.kernels.outputs import SUFFIX, Output, read_output, tensors_digest
@@ -32,7 +32,11 @@ def capture_suite(
     """An output is kept if this very kernel made it, with these settings, on the same device and library."""
     folder = root / device.key / kernel.spec.name
     settings = [kernel.spec.text, kernel.repeats, code_digest(*_CODE)]
-    made_from = digest_of([*settings, fingerprint(kernel.spec), asdict(kernel.start())])
+    try:
+        made_from = digest_of([*settings, fingerprint(kernel.spec), asdict(kernel.start())])
+    except KernelError as error:
+        log = "".join(f"\n  {printable(line)}" for line in error.log.splitlines())
+        raise InputError(f"{kernel.spec.name}: {error}{log}") from None
     folder.mkdir(parents=True, exist_ok=True)
     paths = {problem: folder / f"{problem_id(problem)}{SUFFIX}" for problem in problems}
     # All that is outdated goes first, so that an interruption leaves no mixture of two kernels' outputs.

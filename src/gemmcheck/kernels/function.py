@@ -26,9 +26,13 @@ def function_runner(source: str, name: str, memory: Memory) -> CallRunner:
     if not callable(function):
         others = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source}: {unknown_name('function', name, others)}")
+    return runner_of(function, memory)
+
+
+def runner_of(function: Callable[..., Any], memory: Memory) -> CallRunner:
     taken, needed = _parameters(function)
     if unknown := sorted(needed - set(_ARGUMENTS)):
-        raise InputError(f"{source}: {name} has an {unknown_name('parameter', unknown[0], _ARGUMENTS)}")
+        raise InputError(f"the function has an {unknown_name('parameter', unknown[0], _ARGUMENTS)}")
     return CallRunner(memory, partial(_bind, function, taken, needed, memory), memory.site)
 
 
@@ -62,4 +66,12 @@ def _bind(
     if lacking := sorted(needed - {"d", *given}):
         raise InputError(f"the function needs {' and '.join(lacking)}, which the problem does not have")
     arguments = {name: value for name, value in given.items() if name in taken}
-    return (lambda d: function(d=d, **arguments)) if "d" in taken else (lambda d: function(**arguments))
+    if "d" in taken:
+        return lambda d: function(d=d, **arguments)
+    return lambda d: _required(function(**arguments))
+
+
+def _required(returned: Any) -> Any:
+    if not hasattr(returned, "dtype"):
+        raise InputError("the function neither takes d nor returns a tensor")
+    return returned

@@ -81,7 +81,6 @@ class Worker:
         log = Path(scratch, "log")
         self._log = self._cleanup.enter_context(log.open("a+b", buffering=0))
         self._connection, theirs = Pipe()
-        self._cleanup.enter_context(self._connection)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "gemmcheck.kernels.worker", str(theirs.fileno()), scratch],
@@ -119,6 +118,8 @@ class Worker:
         return self._process.returncode
 
     def _kill(self) -> None:
+        self._connection.close()
+        self._exit_status()  # an idle worker now ends by itself, and a tuner or profiler saves its files
         with suppress(ProcessLookupError, PermissionError):  # which is how macOS says that it has ended
             os.killpg(self._process.pid, signal.SIGKILL)
         self._exit_status()

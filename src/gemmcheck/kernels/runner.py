@@ -25,7 +25,7 @@ class Task:
     def require_taken(self, taken: Collection[str], advice: str) -> None:
         """A kernel that isn't told of a term would compute something else."""
         if left_out := sorted({*self.terms, *self.matrices} - {"a", "b", *taken}):
-            raise InputError(f"the problem has {' and '.join(left_out)}, which {advice}")
+            raise InputError(f"the problem has {', '.join(left_out)}, which {advice}")
 
 
 @dataclass(frozen=True)

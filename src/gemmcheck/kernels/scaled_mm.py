@@ -26,8 +26,8 @@ def scaled_call(memory: TorchMemory, task: Task) -> Call:
     task.require_taken(("a_scale", "b_scale", "bias"), "torch._scaled_mm does not take")
     if problem.batch != 1 or (problem.bias and problem.bias_per_column):
         raise InputError("torch._scaled_mm takes one matrix, and only a bias per row of D")
-    a, b = (memory.view(memory.put(x.buffer), x.placement) for x in map(task.matrices.__getitem__, "ab"))
     a_scale, b_scale = map(memory.put, _scales(memory, task))
+    a, b = (memory.view(memory.put(x.buffer), x.placement) for x in map(task.matrices.__getitem__, "ab"))
     keywords: dict[str, Any] = {
         "bias": memory.put(task.terms["bias"].ravel()) if problem.bias else None,
         "use_fast_accum": problem.compute == "fp8_fast",

@@ -1,0 +1,57 @@
+import textwrap
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gemmcheck.devices.library import find_device
+from gemmcheck.exact.reference import reference_of
+from gemmcheck.judge.judging import Judge
+from gemmcheck.judge.repeats import judge_launches
+from gemmcheck.kernels import worker
+from gemmcheck.kernels.isolation import Request
+from gemmcheck.kernels.outputs import Evidence, Output
+from gemmcheck.problems.arithmetic import arithmetic_of
+from gemmcheck.problems.identity import problem_id
+from gemmcheck.problems.operation import operation_for
+from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.recipes.inputs import generate
+
+
+def _problem(inputs="f32", output=None, **fields):
+    formats = {"a_format": inputs, "b_format": inputs, "d_format": output or inputs}
+    return Problem(**{"m": 24, "n": 20, "k": 64} | formats | fields)
+
+
+def _judged(problem, output, hw="gfx950"):
+    operation, declared = operation_for(problem, generate(problem)), output.declare(problem)
+    arithmetic = arithmetic_of(operation, find_device(hw), declared.compute, declared.reduction)
+    return judge_launches(Judge(operation, reference_of(operation.a, operation.b), arithmetic), output).result
+
+
+def _run_here(runner, problem, repeats=1, xf32="tf32"):
+    reply = worker.answer(runner, Request(problem, generate(problem), repeats, True, xf32))
+    evidence = Evidence(
+        problem_id(problem), problem.compute, problem.reduction, reply.launches, reply.seconds
+    )
+    return replace(Output(reply.results[0], site=reply.site, evidence=evidence), variants=reply.results[1:])
+
+
+@pytest.fixture
+def kit():
+    """`.problem` makes a small one, `.run_here` does a worker's job in this process, `.judged` judges."""
+    return SimpleNamespace(problem=_problem, judged=_judged, run_here=_run_here)
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source, name="kernel.py"):
+        (tmp_path / name).write_text(textwrap.dedent(source), encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def gfx950():
+    return find_device("gfx950")

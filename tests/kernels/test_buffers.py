@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.kernels.buffers import holds_sentinel, laid_out, placement_of
+from gemmcheck.kernels.outputs import Overrun
+from gemmcheck.problems.problem import LAYOUTS, Problem
+from gemmcheck.problems.recipes.inputs import generate
+
+sizes = st.integers(1, 5)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(sizes, sizes, st.integers(2, 3), st.sampled_from(LAYOUTS), st.integers(0, 3), st.integers(0, 3))
+def test_elements_lie_where_blas_looks_for_them(m, k, batch, layout, ld_gap, stride_gap):
+    rows, columns = (k, m) if layout[0] == "T" else (m, k)
+    lda = rows + ld_gap
+    stride = lda * columns + stride_gap
+    types = {"a_format": "bf16", "b_format": "bf16", "d_format": "bf16"}
+    problem = Problem(m=m, n=2, k=k, batch=batch, layout=layout, lda=lda, stride_a=stride, **types)
+    tensors = generate(problem)
+    buffer = laid_out(problem, tensors)["a"].buffer
+    for matrix, i, j in np.ndindex(batch, m, k):
+        row, column = (j, i) if layout[0] == "T" else (i, j)
+        assert buffer[row + column * lda + matrix * stride] == tensors["a"][matrix, i, j]
+    assert np.count_nonzero(~holds_sentinel(buffer)) == batch * m * k
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("tf32", "e8m0")])
+def test_every_format_shows_writes_around_d(kit, name):
+    placement = placement_of(kit.problem(name, m=3, n=2, ldd=5), "d")
+    buffer, start = placement.blank(), placement.band
+    if FORMATS[name].bits >= 8 and FORMATS[name].kind != "integer":
+        with np.errstate(invalid="ignore"):
+            assert np.isnan(buffer[:1]).all()
+    placement.view(buffer)[...] = 0
+    assert placement.overrun(buffer) == Overrun()
+    buffer[[start - 7, start + 3, start + 4, start + 8, start + 10]] = 0
+    assert placement.overrun(buffer) == Overrun(before=1, between=2, after=2, reach_before=7, reach_after=3)
+
+
+def test_batches_may_share_or_interleave_but_not_collide(kit):
+    for storage in ({"stride_a": 0}, {"lda": 48, "stride_a": 24}):
+        problem = kit.problem(batch=2, **storage)
+        laid = laid_out(problem, tensors := generate(problem))["a"]
+        assert np.array_equal(laid.placement.view(laid.buffer), tensors["a"])
+    with pytest.raises(InputError, match="overlap"):
+        laid_out(problem := kit.problem(batch=2, stride_a=5), generate(problem))
+    with pytest.raises(InputError, match="overlap"):
+        placement_of(kit.problem(batch=2, stride_d=0), "d")
+
+
+def test_an_absurd_stride_is_refused_before_memory_is_asked_for(kit):
+    with pytest.raises(InputError, match="limit"):
+        placement_of(kit.problem(batch=2, stride_d=2**50), "d")
