@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,7 +13,7 @@ from gemmcheck.exact.engines import choice, int8
 from gemmcheck.exact.engines.float64 import Float64, Torch
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.jit import processor_has, thread_count
-from tests.exact.operands import fp4, on_grid, operand
+from tests.exact.operands import exact_product, fp4, fractions, on_grid, operand
 
 needs_avx2 = pytest.mark.skipif(not processor_has("avx2"), reason="this engine needs AVX2")
 
@@ -42,7 +43,7 @@ def assert_same_but_for_the_engine(one, other):
         assert name == "engine" or tensor.tobytes() == other.tensors()[name].tobytes(), name
 
 
-@pytest.mark.parametrize("engine", ["int8", "int16", "torch"])
+@pytest.mark.parametrize("engine", ["direct", "int8", "int16", "torch"])
 @pytest.mark.parametrize("largest", [1, 90, 91, 127, 128, 8192, 32767])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (7, 17, 33), (101, 37, 1031)])
 def test_engines_give_the_same_bits(with_engine, engine, largest, shape):
@@ -85,6 +86,41 @@ def test_fp4_at_the_edge_of_int32(with_engine, scale, engine):
     assert np.array_equal(reference.sums, integer_product(a, a))
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 200), (37, 101, 1024), (130, 9, 765)])
+def test_strays_give_the_same_bits(with_engine, shape):
+    rng, (m, n, k) = np.random.default_rng(0), shape
+    x, y = (rng.integers(-3000, 3000, (rows, k)) * 1.0 for rows in (m, n))
+    for side in x, y:  # too fine and too large, in the same steps on both sides and in others
+        side[:, ::50] += 1 / 8
+        side[:, 7::300] = 12000
+        side[rng.random(side.shape) < 0.01] = -3 / 16
+    x[1:2] = 0
+    a, b = operand(x, "f32"), operand(y, "f32")
+    reference = with_engine("sparse", a, b)
+    assert (reference.engine, reference.exact) == ("sparse", True)
+    assert np.array_equal(reference.sums, integer_product(a, b))
+    assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
+
+
+@pytest.mark.parametrize("engine", ["direct", "sparse", "torch"])
+def test_inexact_products_keep_within_their_bound(with_engine, engine):
+    rng = np.random.default_rng(1)
+    x, y = rng.standard_normal((5, 1024)), rng.standard_normal((3, 1024))
+    x[:, ::99] *= 2.0**-40
+    a, b = operand(x, "bf16"), operand(y, "bf16")
+    reference = with_engine(engine, a, b)
+    assert (reference.engine, reference.exact) == (engine, False)
+    assert np.all(abs(fractions(reference.sums) - exact_product(a, b)) <= fractions(reference.error[:, :, :]))
+
+
+@pytest.mark.parametrize(("name", "scale"), [("f16", 1), ("f32", 1), ("bf16", np.nan), ("bf16", 2.0**100)])
+def test_too_many_strays_or_values_beyond_float32_go_to_float64(with_engine, name, scale):
+    a = operand(np.random.default_rng(2).standard_normal((3, 256)) * scale, name)
+    if scale > 1:
+        a = replace(a, scales=np.full((1, 3, 8), scale, np.float32), block=32)
+    assert with_engine("sparse", a, a).engine == "float64"
+
+
 @pytest.mark.parametrize("engine", ["int8", "int16"])
 @pytest.mark.parametrize("late", [2.0**22, np.inf, np.nan])
 def test_float64_takes_over_when_a_row_outgrows_an_engine(with_engine, engine, late):
@@ -96,7 +132,7 @@ def test_float64_takes_over_when_a_row_outgrows_an_engine(with_engine, engine, l
     assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
 
 
-@pytest.mark.parametrize("engine", ["int8", "int16", "fp4"])
+@pytest.mark.parametrize("engine", ["int8", "int16", "fp4", "sparse"])
 def test_small_batches_go_to_float64(with_engine, engine):
     a = operand(np.arange(24).reshape(2, 3, 4) % 3, "e2m1")
     reference = with_engine(engine, a, a)
@@ -104,7 +140,7 @@ def test_small_batches_go_to_float64(with_engine, engine):
     assert np.array_equal(reference.sums, integer_product(a, a))
 
 
-@pytest.mark.parametrize("engine", ["float64", "int8", "int16"])
+@pytest.mark.parametrize("engine", ["float64", "direct", "int8", "int16"])
 def test_blocks_and_threads_change_no_bit(with_engine, monkeypatch, engine):
     rng = np.random.default_rng(2)
     a, b = on_grid(rng, 431, 700, 3000), on_grid(rng, 260, 700, 3000)
@@ -127,7 +163,10 @@ def test_a_full_gpu_leaves_the_work_to_the_host(with_engine, monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "to", full)
     a = on_grid(np.random.default_rng(3), 4, 9, 50)
-    assert np.array_equal(with_engine("torch", a, a).sums, integer_product(a, a))
+    with pytest.warns(UserWarning, match="the GPU could not multiply"):
+        reference = with_engine("torch", a, a)
+    assert reference.engine == "float64"
+    assert np.array_equal(reference.sums, integer_product(a, a))
 
 
 def names(*shape):
@@ -139,13 +178,14 @@ def names(*shape):
 def test_the_choice_follows_the_shape_and_the_machine(monkeypatch, tmp_path):
     monkeypatch.delenv(choice.VARIABLE, raising=False)
     monkeypatch.setattr(choice, "_GPU_DRIVERS", [])
-    assert names(256, 256, 256) == names(16, 8192, 65536) == ["float64"]
+    assert names(256, 256, 256) == names(64, 8192, 65536) == ["float64"]
+    assert names(16, 8192, 65536) == names(8192, 1, 65536) == ["direct"]
     monkeypatch.setattr(choice, "HAS_DOT_PRODUCT", False)
-    assert names(4096, 4096, 4096) == ["fp4", "int8", "int16", "float64"]
+    assert names(4096, 4096, 4096) == ["fp4", "int8", "int16", "sparse", "float64"]
     monkeypatch.setattr(choice, "HAS_DOT_PRODUCT", True)
-    assert names(4096, 4096, 4096) == ["int8", "fp4", "int16", "float64"]
+    assert names(4096, 4096, 4096) == ["int8", "fp4", "int16", "sparse", "float64"]
     monkeypatch.setattr(choice, "find_spec", lambda name: None)
-    assert names(4096, 4096, 4096) == ["fp4", "int16", "float64"]
+    assert names(4096, 4096, 4096) == ["fp4", "int16", "sparse", "float64"]
     monkeypatch.setattr(choice, "_GPU_DRIVERS", [tmp_path])
     monkeypatch.setattr(choice, "_torch", lambda: [Torch("cpu")])
     assert names(4096, 4096, 65536) == ["torch"]

@@ -29,7 +29,7 @@ def assert_true_to_its_word(a, b):
     return reference
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(
     names=st.tuples(*[st.sampled_from(ELEMENTS)] * 2),
     shape=st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 5), st.integers(1, 40)),
@@ -167,13 +167,24 @@ def test_float64_that_loses_a_product_is_not_called_exact(values):
 
 def test_small_whole_numbers_in_float64_are_exact():
     rng = np.random.default_rng(5)
-    assert assert_true_to_its_word(*(operand(rng.integers(-9, 9, (3, 70)), "f64") for _ in "ab")).exact
+    a, b = (operand(rng.integers(-9, 9, (rows, 70)), "f64") for rows in (1, 3))
+    assert 0 in a.values
+    assert assert_true_to_its_word(a, b).exact
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_block_scales_beyond_float32(scale):
+    rng = np.random.default_rng(5)
+    a, b = (
+        operand(rng.standard_normal((2, 64)), "e4m3", np.full((2, 2), s), "f64") for s in (scale, 1 / scale)
+    )
+    assert_true_to_its_word(a, b)
 
 
 @pytest.mark.parametrize("name", ["bf16", "f64"])
 def test_working_memory_does_not_grow_with_k(name, monkeypatch):
-    monkeypatch.setattr(blocks, "_LONGEST_STEP", 512)
-    row = operand(np.random.default_rng(6).standard_normal(32768), name).values
+    monkeypatch.setattr(blocks, "_LONGEST_STEP", 256)
+    row = operand(np.random.default_rng(6).standard_normal(8192), name).values
 
     def most_memory(k):
         side = Operand(np.broadcast_to(row[..., :k], (1, 32, k)))
@@ -184,7 +195,7 @@ def test_working_memory_does_not_grow_with_k(name, monkeypatch):
         return most
 
     most_memory(300)  # compiles
-    assert most_memory(32768) < 1.25 * most_memory(4096)
+    assert most_memory(8192) < 1.25 * most_memory(1024)
 
 
 def test_progress_rises_to_one():

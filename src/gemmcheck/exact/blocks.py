@@ -15,27 +15,30 @@ Tile = tuple[slice, slice, slice]  # batches, rows, columns
 
 _TILE_SIDE = 4096
 _CHECKPOINTS = 8
-_SHORTEST_STEP, _LONGEST_STEP = 256, 8192
+_SHORTEST_STRETCH, _LONGEST_STEP = 256, 8192
+_BLOCK = 2**23  # elements of an operand in one step
 _PIECE = 2**18  # elements that stay in cache between one loop and the next
 _PANEL_ROWS = 96  # a multiple of the rows that any engine packs together
 _CACHE_LINE = 64
 
 
-def spans(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+def spans(length: int, step: int, first: int = 0) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(first, length, step)]
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
 
 
 def k_stretches(a: Operand, b: Operand) -> list[list[slice]]:
     """Steps along k, in a few stretches. Running sums are seen at the end of each stretch."""
     k = a.values.shape[2]
-    narrow, wide = sorted(min(_TILE_SIDE, max(1, side.values.shape[1])) for side in (a, b))
-    # A skinny product is bound by memory, so its blocks stay in cache. A fat one pays for each step's sums.
-    elements = 2**21 if narrow < 256 else 2**23
+    side = min(_TILE_SIDE, max(1, a.values.shape[1], b.values.shape[1]))
+    longest = min(_LONGEST_STEP, _BLOCK // side)
     whole_blocks = math.lcm(a.block, b.block)
-    stretch = max(_SHORTEST_STEP, k // _CHECKPOINTS)
-    count = -(-stretch // min(_LONGEST_STEP, elements // wide))
-    steps = spans(k, -(-stretch // (count * whole_blocks)) * whole_blocks)
-    return [steps[group] for group in spans(len(steps), count)]
+    stretch = _rounded_up(max(_SHORTEST_STRETCH, -(-k // _CHECKPOINTS)), whole_blocks)
+    step = _rounded_up(math.ceil(stretch / math.ceil(stretch / longest)), whole_blocks)
+    return [spans(part.stop, step, part.start) for part in spans(k, stretch)]
 
 
 def k_steps(a: Operand, b: Operand) -> list[slice]:
@@ -52,7 +55,7 @@ def pieces(shape: tuple[int, ...]) -> list[slice]:
     """Rows of a [batch, rows, columns] block, one thread's task at a time. Each piece is contiguous."""
     batch, rows, columns = shape
     step = max(1, rows if batch > 1 else _PIECE // max(1, columns))
-    return spans(rows, -(-step // _PANEL_ROWS) * _PANEL_ROWS)
+    return spans(rows, _rounded_up(step, _PANEL_ROWS))
 
 
 class Scratch(threading.local):

@@ -32,6 +32,9 @@ class Rescaled(Operand):
         values: Floats = np.ldexp(
             fractions, np.maximum(exponents + self.shifts - self.exponents, _LEAST_EXPONENT)
         )
+        if (moot := self.shifts < _NO_EXPONENT // 4).any():
+            # These meet only zeros, infinities and NaNs, so nothing but their signs matters.
+            values = np.where(moot & np.isfinite(values), np.sign(values) / 2, values)
         if self.share == "all":
             return values
         leading: Floats = np.rint(values * 2.0**self.bits) * 2.0**-self.bits
@@ -44,7 +47,7 @@ def balanced(a: Operand, b: Operand) -> tuple[Rescaled, Rescaled]:
     shifts = np.zeros((len(a.values), 1, a.values.shape[2]), np.int16)
     for step in steps:
         a_top, b_top = (_top_by_step(side, step) for side in (a, b))
-        # Where one side is all zeros, the other must not set its rows' exponents: it goes to the floor.
+        # Where one side is all zeros, the other is shifted too far down to set its rows' exponents.
         shifts[:, :, step] = (b_top - a_top) // 2
     return _below_one(a, shifts, steps), _below_one(b, -shifts, steps)
 

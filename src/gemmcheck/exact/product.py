@@ -9,7 +9,7 @@ import numpy as np
 from gemmcheck.exact.blocks import Scratch, Tile, k_steps, k_stretches, pieces, tiles
 from gemmcheck.exact.certificate import Certificate
 from gemmcheck.exact.engines.choice import engines_for
-from gemmcheck.exact.engines.engine import A, B, Engine, Piece
+from gemmcheck.exact.engines.engine import A, B, Engine, Piece, wide_side
 from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.rows import RowSizes, load, sums_are_exact
 from gemmcheck.formats.catalog import Floats
@@ -18,6 +18,7 @@ from gemmcheck.problems.operand import Operand
 
 Progress = Callable[[float], None]
 _ALL = slice(None)
+_ADDITIONS = 3  # the most times that an engine adds to a sum in one step
 
 
 class CertificateError(RuntimeError):
@@ -46,7 +47,7 @@ def product_of(a: Operand, b: Operand, with_peak: bool, progress: Progress) -> P
         peak=np.zeros((batch, m, n)) if with_peak else None,
         a_rows=RowSizes.empty(batch, m),
         b_rows=RowSizes.empty(batch, n),
-        depth=steps[0].stop + len(steps) + 2 if steps else 0,
+        depth=steps[0].stop + _ADDITIONS * len(steps) + 2 if steps else 0,
     )
     maker, every_tile = _Maker(a, b, product, engines_for(m, n, k)), list(tiles(a, b))
     for index, tile in enumerate(every_tile):
@@ -129,7 +130,7 @@ class _Maker:
         (batches, rows, columns), product = tile, self._product
         a, b = _Side.of(A, self._a, batches, rows), _Side.of(B, self._b, batches, columns)
         sums = product.sums[tile]
-        wide, narrow = (a, b) if sums.shape[1] > sums.shape[2] else (b, a)
+        wide, narrow = (a, b) if wide_side(a.operand, b.operand) == A else (b, a)
         narrow.measure(k_steps(self._a, self._b))
         certificate = Certificate(wide.sizes, narrow.sizes)
         for stretch in self._stretches:

@@ -16,6 +16,7 @@ from gemmcheck.problems.epilogue import Index
 from gemmcheck.problems.operand import Operand
 
 _ROUNDOFF = 2.0**-53
+_FLOAT32_OCTAVES = 149
 # Rows' 4-norms overstate the spread by about the fourth root of the product of their kurtoses.
 _LARGEST_OVERSTATEMENT = 3.0
 
@@ -87,7 +88,15 @@ def sums_of(a: Operand, b: Operand) -> Floats:
 
 
 def _has_doubles(a: Operand, b: Operand) -> bool:
-    return "f64" in (a.format.name, b.format.name)
+    """Whether a value may be beyond what two float32 numbers multiply to, so that its square is unsafe."""
+    for side in a, b:
+        if side.format.name == "f64":
+            return True
+        if side.scales is not None and side.scales.dtype == np.float64:
+            exponents = np.frexp(side.scales)[1]
+            if np.any(np.abs(exponents) > _FLOAT32_OCTAVES):
+                return True
+    return False
 
 
 def _unwatched(share: float) -> None:

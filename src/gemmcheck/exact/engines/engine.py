@@ -11,6 +11,11 @@ from gemmcheck.problems.operand import Operand
 A, B = 0, 1  # the sides of a product
 
 
+def wide_side(a: Operand, b: Operand) -> int:
+    """The side with more rows. In each step, its pieces come after all of the other's."""
+    return A if a.values.shape[1] > b.values.shape[1] else B
+
+
 @dataclass(frozen=True)
 class Piece:
     """Some rows of one side, for one step along k."""

@@ -1,5 +1,7 @@
 """Products in float64, which take anything: on NumPy's BLAS, or on a PyTorch device."""
 
+import warnings
+
 import numpy as np
 
 from gemmcheck.exact.blocks import Scratch, pieces
@@ -47,8 +49,12 @@ class Torch(Float64):
     def _multiply(self, left: Floats, right: Floats, out: Floats) -> None:
         import torch
 
-        try:
-            x, y = (torch.from_numpy(side).to(self._device) for side in (left, right))
-            torch.from_numpy(out).copy_(x @ y)
-        except torch.OutOfMemoryError:  # the kernels under test come first
-            super()._multiply(left, right, out)
+        if self.name == Torch.name:
+            try:
+                x, y = (torch.from_numpy(side).to(self._device) for side in (left, right))
+                torch.from_numpy(out).copy_(x @ y)
+                return
+            except RuntimeError as error:  # the kernels under test may have filled its memory
+                warnings.warn(f"the GPU could not multiply, so the host will: {error}", stacklevel=1)
+                self.name = Float64.name
+        super()._multiply(left, right, out)

@@ -15,7 +15,8 @@ from gemmcheck.problems.operand import Operand
 HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
 # Without a dot-product instruction, x86 adds two uint8 × int8 products in 16 bits, and saturates.
 _LARGEST_DIGIT = 127 if HAS_DOT_PRODUCT else 90
-_BASE = 128
+_BITS = 7
+_BASE = 2**_BITS
 _PANEL = 1040  # rows. Strides that are powers of two thrash the cache, so k is padded too
 _PADDING = 16
 
@@ -30,7 +31,7 @@ class Int8(Engine):
     def begin(self, a: Operand, b: Operand) -> None:
         shapes = [(self._slices, rows, k + _PADDING) for _, rows, k in (a.values.shape, b.values.shape)]
         self._digits = [np.zeros(shape, np.int8) for shape in shapes]
-        self._units = [np.empty(shape[:2]) for shape in shapes]
+        self._units = [np.empty(shape[1]) for shape in shapes]
 
     def put(self, piece: Piece) -> bool:
         if len(piece.values) > 1 or not piece.sizes.widest() <= _LARGEST_DIGIT * _BASE ** (self._slices - 1):
@@ -38,7 +39,7 @@ class Int8(Engine):
         units, zero = piece.sizes.unit[0], _LARGEST_DIGIT if piece.side == A else 0
         for place, digits in enumerate(self._digits[piece.side]):
             _write_digits(piece.values[0], units, place, place == self._slices - 1, zero, digits[piece.rows])
-            self._units[piece.side][place, piece.rows] = units * _BASE**place
+        self._units[piece.side][piece.rows] = units
         return True
 
     def add(self, sums: Floats) -> None:
@@ -50,15 +51,13 @@ class Int8(Engine):
 
         def multiply(task: tuple[slice, int]) -> None:
             rows, group = task
-            columns = column_groups[group]
+            columns, counts = column_groups[group], None
             for left, right in product(range(self._slices), repeat=2):
-                inputs = {
-                    "a": self._digits[A][left, rows].view(np.uint8),
-                    "b": transposed[group][right],
-                    "zero": zero,
-                }
-                units = self._units[A][left, rows], self._units[B][right, columns]
-                _add_scaled(session.run(None, inputs)[0], *units, sums[0], rows.start, columns.start)
+                a, b = self._digits[A][left, rows].view(np.uint8), transposed[group][right]
+                (part,) = session.run(None, {"a": a, "b": b, "zero": zero})
+                counts = part if counts is None else counts + part * np.int64(_BASE ** (left + right))
+            units = self._units[A][rows], self._units[B][columns]
+            _add_scaled(np.asarray(counts), *units, sums[0], rows.start, columns.start)
 
         in_threads(multiply, list(product(row_groups, range(len(column_groups)))))
 
@@ -66,7 +65,7 @@ class Int8(Engine):
 @compiled
 def _write_digits(values: Floats, units: Floats, place: int, leading: bool, zero: int, digits: Array) -> None:
     """Digits lie in [−64, 63], but for the leading one, which takes what is left."""
-    half, shift = _BASE // 2, 7 * place
+    half, shift = _BASE // 2, _BITS * place
     offset = half * (_BASE**place - 1) // (_BASE - 1) + half * _BASE**place
     mask = -1 if leading else _BASE - 1
     for row in range(len(values)):

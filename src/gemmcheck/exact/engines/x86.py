@@ -30,10 +30,10 @@ class _Panels(Engine):
             for scratch, count, width in zip(self._scratch, counts, _WIDTHS, strict=True)
         ]
 
-    def _place_of(self, piece: Piece) -> tuple[Floats, Array]:
-        """The piece's units, which are kept, and the panels that it starts at."""
-        units = self._units[piece.side][piece.rows] = piece.sizes.unit[0]
-        return units, self._panels[piece.side][piece.rows.start // _WIDTHS[piece.side] :]
+    def _panels_for(self, piece: Piece, units: Floats) -> Array:
+        """The panels that a piece starts at. The units that it counts in are kept."""
+        self._units[piece.side][piece.rows] = units
+        return self._panels[piece.side][piece.rows.start // _WIDTHS[piece.side] :]
 
     def _multiply(self, sums: Floats, is_fp4: bool, period: int) -> None:
         (left, right), (a_units, b_units) = self._panels, self._units
@@ -60,9 +60,12 @@ class Int16(_Panels):
         widest = piece.sizes.widest()
         if len(piece.values) > 1 or not widest < 2**15:
             return False
-        self._widest[piece.side].append(widest)
-        kernels.pack_int16(piece.values[0], *self._place_of(piece))
+        self._pack(piece, piece.sizes.unit[0], widest)
         return True
+
+    def _pack(self, piece: Piece, units: Floats, widest: float) -> None:
+        self._widest[piece.side].append(widest)
+        kernels.pack_int16(piece.values[0], units, self._panels_for(piece, units))
 
     def add(self, sums: Floats) -> None:
         self._multiply(sums, False, kernels.pairs_between_carries(max(self._widest[A]), max(self._widest[B])))
@@ -87,12 +90,14 @@ class Fp4(_Panels):
     def put(self, piece: Piece) -> bool:
         if not self._suits:
             return False
-        units, panels = self._place_of(piece)
+        units = piece.sizes.unit[0]
         scales = piece.stored.scale_values()[0] * (0.5 / units[:, None])
         if not np.array_equal(scales, np.rint(scales).clip(1, self._largest_scale)):
             return False
         excess = kernels.FP4_LARGEST if piece.side == A else 0
-        kernels.pack_fp4(piece.values[0], units, scales, piece.stored.block, excess, panels)
+        kernels.pack_fp4(
+            piece.values[0], units, scales, piece.stored.block, excess, self._panels_for(piece, units)
+        )
         return True
 
     def add(self, sums: Floats) -> None:

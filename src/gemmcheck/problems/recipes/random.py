@@ -73,13 +73,13 @@ def draw(
 def levels(recipe: str, format: Format) -> Floats:
     """The 2^16 equally likely values, before rounding to the format."""
     if recipe == "integers":
-        return np.arange(_LEVELS) % 7 - 3.0
+        return np.arange(_LEVELS, dtype=np.float64) % 7 - 3
     centres, cell = _distribution(recipe)
     on_grid: Floats = np.rint(centres / cell) * cell + 0.0
     if format.kind == "float" and format.bits >= 8:
         return on_grid
     # Few values of these formats lie in [−1, 1], so the range is stretched over all that they hold.
-    return np.asarray(on_grid * (min(format.largest, 127.0) / float(np.abs(on_grid).max())))
+    return on_grid * (min(format.largest, 127.0) / float(np.abs(on_grid).max()))
 
 
 @lru_cache
