@@ -96,6 +96,11 @@ def test_every_numeric_cell_has_a_complete_trace(made, tracer, name):
             assert node.formula or is_stated or row[column] is None, column
 
 
+def test_no_operand_is_hidden_by_a_column_of_the_same_name(tracer, checked):
+    for result in tracer.results(checked[0]["record_sha256"]).values():
+        assert not result["operands"].keys() & checked[0].keys()
+
+
 def test_a_number_with_no_derivation_is_refused(tracer, checked):
     with pytest.raises(KeyError, match="joules has no derivation"):
         tracer.trace(checked[0] | {"joules": 2.5}, "joules")
@@ -116,7 +121,8 @@ def test_each_arithmetic_formula_gives_its_figure_from_the_traced_operands(trace
                     row["problem"],
                 )
                 recomputed[node.name] += node.value != 0
-    expected = "error_over_limit tau rounding truncation conversion reduction running in_chain one_signed"
+    expected = "error_over_limit tau running in_chain one_signed"
+    expected += " rounding_error truncation_error conversion_error reduction_error"
     expected += " mean_abs_diff_bound rms_error_over_limit_bound tflops peak_tflops share_of_peak"
     assert set(expected.split()) <= {name for name, count in recomputed.items() if count}
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -252,7 +253,7 @@ FORGERIES = {
     "operand": (
         f"{RUN}/records/compare/*",
         edit_results(lambda result: result["operands"].update(limit=9.0)),
-        "limit is 9.0",
+        "operand limit is 9.0",
     ),
     "comparisons": (
         f"{RUN}/comparisons.parquet",
@@ -344,6 +345,14 @@ def test_only_a_verified_run_is_exported_and_never_over_anything(work, gemmcheck
     append_to(work / RUN / "junit.xml")
     assert "Nothing was exported" in gemmcheck("verify", work / RUN, "--export", "crate").out
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("command", ["trace", "verify"])
+def test_without_the_workflow_extra_the_message_names_it(made, gemmcheck, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "rocrate", None)
+    said = gemmcheck(command, made / RUN)
+    assert said.status == 2
+    assert "[workflow]" in said.err
 
 
 def test_a_folder_with_no_run_is_unusable(work, gemmcheck):

@@ -1,12 +1,18 @@
 """`gemmcheck trace`: the derivation of one figure."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gemmcheck.errors import InputError
+
+
+def require_workflow_extra(what: str) -> None:
+    if not all(map(find_spec, ("pyarrow", "plotly", "rocrate"))):
+        raise InputError(f"{what} needs more libraries; install gemmcheck with its extra, [workflow]")
 
 
 def trace(
@@ -34,6 +40,7 @@ def trace(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how a figure was derived: its formula and operands, down to hashes, versions and sources."""
+    require_workflow_extra("trace")
     from gemmcheck.baselines.store import Store
     from gemmcheck.report.tracing import choosing, tree
     from gemmcheck.report.tracing.runs import run_in_folder

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gemmcheck.cli.trace import require_workflow_extra
 from gemmcheck.errors import printable
 
 _HASHED = (
@@ -33,6 +34,7 @@ def verify(
     ] = None,
 ) -> None:
     """Hash a run's files again, and name each that was edited, is missing or was added. Exits 1 if any."""
+    require_workflow_extra("verify")
     from gemmcheck.provenance.places import CRATE_METADATA
     from gemmcheck.stages import crate
     from gemmcheck.stages import verify as hashing

@@ -95,7 +95,7 @@ FORMULAS = {
 for _name, (_meaning, _shape) in _SOURCES.items():
     _least, _gain, _weights = (f"{{{_name}_{part}}}" for part in ("least", "gain", "shape"))
     FORMULAS |= {
-        _name: (f"dot(maximum({_least}, {_gain} * {_weights}), {{sizes}})", _meaning),
+        f"{_name}_error": (f"dot(maximum({_least}, {_gain} * {_weights}), {{sizes}})", _meaning),
         f"{_name}_shape": ("weights({lambda}, {u}, {k}, {arithmetic})", f"{_shape}; see docs/limits.md"),
         f"{_name}_least": ("weights({lambda}, {u}, {k}, {arithmetic})", "granted whatever replays show"),
         f"{_name}_gain": (
@@ -120,7 +120,10 @@ def operands_of(judge: Judge, d: Array) -> dict[str, Any]:
         with np.errstate(all="ignore"):
             values = _at(limits, (batch, row, column), d, format)
         operands |= {name: np.squeeze(value).tolist() for name, value in values.items()}
-    tau = " + ".join(f"{{{name}}}" for name in limits.sources), "how far a correct accumulator may be off"
+    tau = (
+        " + ".join(f"{{{name}_error}}" for name in limits.sources),
+        "how far a correct accumulator may be off",
+    )
     return operands | {"worst": list(map(int, worst)), "formulas": {"tau": tau}}
 
 
@@ -182,7 +185,7 @@ def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, An
     }
     for name, source in limits.sources.items():
         gain = limits.gains.get(name, 1.0)
-        values[name] = sizes.weighed(source.weights(gain), arithmetic)
+        values[f"{name}_error"] = sizes.weighed(source.weights(gain), arithmetic)
         values |= {f"{name}_gain": gain, f"{name}_shape": source.shape, f"{name}_least": source.least}
     return values
 

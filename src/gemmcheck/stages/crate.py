@@ -6,9 +6,6 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from rocrate.model import ContextEntity
-from rocrate.rocrate import ROCrate
-
 from gemmcheck.errors import InputError
 from gemmcheck.provenance.findings import Finding
 from gemmcheck.provenance.places import CRATE_METADATA
@@ -50,6 +47,8 @@ def run_in_crate(folder: Path) -> Path:
 
 def crate_findings(verified: Verification) -> Iterator[Finding]:
     """The metadata must say of each file what the records do, and the crate must hold nothing else."""
+    from rocrate.rocrate import ROCrate  # a run that is no crate needn't wait for it
+
     root = verified.chain.places.root
     metadata = root / CRATE_METADATA
     try:
@@ -82,6 +81,8 @@ def _files(verified: Verification) -> dict[Path, tuple[Path, str, str]]:
 
 
 def _crate_of(verified: Verification) -> Any:
+    from rocrate.rocrate import ROCrate
+
     chain, crate = verified.chain, ROCrate()
     plan = chain.only("plan")[1].operands
     crate.name = f"gemmcheck run {plan['run_id']}: suite {plan['suite']} on {plan['device']['key']}"
@@ -105,6 +106,8 @@ def _crate_of(verified: Verification) -> Any:
 
 def _action(crate: Any, record: Record, digest: str, by_digest: dict[str, Any]) -> Any:
     """A job, as what it read, what ran and what it wrote."""
+    from rocrate.model import ContextEntity
+
     software = {
         "@type": "SoftwareApplication",
         "name": f"gemmcheck's {record.stage} stage",

@@ -60,9 +60,14 @@ def _rows(chain: Chain, name: str, again: Record) -> Iterator[Finding]:
         ignored = ["file", *["reference_sha256"] * moved]
         if "elements" not in fresh:  # the sentence names the file by its path
             ignored += ["causes", *["cause_kinds"] * (not fresh["output_sha256"])]
-        was, now = (without(r["row"] | r["operands"] | r["details"], "command", *ignored) for r in (old, new))
+        was, now = _figures(old, ignored), _figures(new, ignored)
         about = f"{fresh['problem']} {fresh['kernel']}"
         yield from compared("record", path, about, was, now, other_code or (_LAST_BITS if moved else None))
+
+
+def _figures(result: Mapping[str, Any], ignored: list[str]) -> dict[str, Any]:
+    beside = {"operand": result["operands"], "detail": without(result["details"], "command")}
+    return without(result["row"], *ignored) | beside
 
 
 def _has_other_code(chain: Chain, record: Record) -> bool:
