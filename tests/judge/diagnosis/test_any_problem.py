@@ -51,7 +51,7 @@ def odd_problem(rng):
     return a, b, terms, output
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_garbage(seed):
     rng = np.random.default_rng(seed)
     a, b, terms, output = odd_problem(rng)

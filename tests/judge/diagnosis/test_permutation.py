@@ -33,6 +33,7 @@ def written_with(ld):
         (P[:, np.arange(64) ^ 1], "columns are in the wrong places"),
         (np.roll(P, 3, axis=0), "3 rows earlier"),
         (np.roll(P, (1, -2), axis=(0, 1)), "1 row earlier and 2 columns later"),
+        (P[:, [*range(63), 0]], "63 columns earlier, in "),
         (np.roll(P, 1), "1 column earlier"),
         (np.pad(P[:, 1:], [(0, 0), (0, 1)]), "1 column later"),
         (swapped(np.s_[:16, :16], np.s_[32:, 16:32]), "the tile at [0, 0] holds the tile at [32, 16]"),

@@ -106,12 +106,9 @@ class Trial:
         if not suspects.reproduced.all() and (outliers := self._outliers(suspects)) is None:
             return None
         bits = 0.0 if hypothesis.fingerprint else float(explained.bits.sum()) + (control_bits or 0.0)
-        faultless = (
-            bool((explained.exact | (explained.bits > _SHARP_BITS)).all()) and control_bits is not None
-        )
-        return Finding(
-            hypothesis, bits, outliers is None and faultless and (control_bits or 0.0) >= 0, outliers
-        )
+        faultless = bool((explained.exact | (explained.bits > _SHARP_BITS)).all())
+        complete = outliers is None and control_bits is not None and control_bits >= 0
+        return Finding(hypothesis, bits, faultless and complete, outliers)
 
     def _suspects(self, hypothesis: Hypothesis, samples: Sequence[Sample]) -> _Score:
         score = _scored(hypothesis, samples)

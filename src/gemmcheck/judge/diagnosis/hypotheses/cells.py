@@ -51,8 +51,9 @@ def shifted(clues: Clues) -> Iterator[Hypothesis]:
             if not len(misses):
                 break
         else:
-            nearest = (offsets + shape // 2) % shape - shape // 2
-            offset = nearest[:, np.lexsort([np.abs(nearest).sum(axis=0), misses])[0]]
+            # Of the two ways round, an offset is told as the one by which most clues stay inside the output.
+            offsets -= shape * (np.median(points, axis=1, keepdims=True) + offsets >= shape)
+            offset = offsets[:, np.lexsort([np.abs(offsets).sum(axis=0), misses])[0]]
             if offset.any() and not offset[2] % failure.width:
                 yield Hypothesis(
                     "permutation",
