@@ -6,14 +6,14 @@ NumPy keeps its bit generators' raw output fixed, but not the distributions that
 import math
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import NormalDist
 
 import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
-from gemmcheck.jit import in_threads
+from gemmcheck.jit import compiled, in_threads
 from gemmcheck.provenance.digests import digest_of
 
 GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
@@ -42,12 +42,16 @@ def pick(table: Array, shape: tuple[int, ...], source: np.random.PCG64) -> Array
     """Elements of a table whose length is a power of two, each equally likely."""
     codes = np.resize(table, _LEVELS).view(f"u{table.itemsize}")
     picked = np.empty(math.prod(shape), codes.dtype)
-
-    def look_up(raw: Array, chunk: Array) -> None:
-        codes.take(raw.astype("<u8", copy=False).view("<u2")[: chunk.size], out=chunk, mode="wrap")
-
-    _fill(picked, source, 4, look_up)
+    _fill(picked, source, 4, partial(_look_up, codes))
     return picked.view(table.dtype).reshape(shape)
+
+
+@compiled
+def _look_up(codes: Array, draws: Array, out: Array) -> None:
+    """Each draw serves four elements, from its low bits up."""
+    fields = draws.view(np.uint16)  # Numba runs only on little-endian machines
+    for index in range(len(out)):
+        out[index] = codes[fields[index]]
 
 
 def draw(

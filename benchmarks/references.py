@@ -1,0 +1,111 @@
+"""The reference, certificate and limit data included, against plain NumPy."""
+
+import resource
+import statistics
+import sys
+import tracemalloc
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+
+from benchmarks.plain import tuned
+from benchmarks.timing import Row, in_turn, speedup
+from gemmcheck.devices.library import find_device
+from gemmcheck.exact.reference import reference_of
+from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.problems.operand import Operand
+from gemmcheck.problems.operation import operation_of
+from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.recipes.inputs import generate
+from gemmcheck.problems.suites import load_suite
+from gemmcheck.problems.targeting import on_device
+
+NAMES = "BBS", "F8F8S", "MX_F8BS", "MX_F4BS"
+USERS_FORMATS = "bf16", "f16", "e4m3"
+
+
+def maf_problems(k: int) -> dict[str, Problem]:
+    problems = [
+        replace(on_device(problem, find_device("gfx950")), k=k) for problem in load_suite("maf").problems
+    ]
+    return dict(zip(NAMES, problems, strict=True))
+
+
+def maf(k: int, rounds: int) -> Iterator[Row]:
+    ratios = []
+    for name, problem in maf_problems(k).items():
+        least = 5 if name == "MX_F4BS" else 2
+        rows = _against_plain(name, *_operands(problem), rounds, least, [np.float64, np.float32])
+        ratios.append(rows[0].result)
+        yield from rows
+    yield Row("`maf`, geometric mean against float64", statistics.geometric_mean(ratios), least=3)
+
+
+def users_tensors(k: int, rounds: int) -> Iterator[Row]:
+    """Normally distributed values that lie on no grid, in NumPy's default layout."""
+    rng = np.random.default_rng(0)
+    for m, n, depth, turns in (
+        (4096, 4096, k // 8, rounds),
+        (1, 4096, k // 4, 5 * rounds),
+        (4096, 16, k // 4, 5 * rounds),
+    ):
+        a, b = rng.standard_normal((m, depth), np.float32), rng.standard_normal((depth, n), np.float32)
+        for name in USERS_FORMATS:
+            operation = operation_of(a.astype(FORMATS[name].dtype), b.astype(FORMATS[name].dtype))
+            yield from _against_plain(f"normal {name}", operation.a, operation.b, turns, 1, [np.float64])
+
+
+def scaling(k: int, rounds: int) -> Iterator[Row]:
+    problem = maf_problems(k)["BBS"]
+    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:  # a spawned one inherits our peak
+        resident = fresh.submit(_resident_bytes, problem).result()
+    yield Row(
+        "BBS, peak memory of a process that holds inputs and reference", resident / 2**30, " GiB", most=2
+    )
+    short, long = (_operands(replace(problem, m=1024, n=1024, k=depth)) for depth in (k, 10 * k))
+    memory = [_working_bytes(*pair) for pair in (short, long)]
+    times = in_turn([partial(reference_of, *pair) for pair in (short, long)], rounds)
+    name = f"BBS, 1024×1024×{10 * k} over 1024×1024×{k}"
+    yield Row(f"{name}: time", speedup(name, *times).result, most=11)
+    yield Row(f"{name}: working memory", memory[1] / memory[0], most=1.1)
+
+
+def _operands(problem: Problem) -> tuple[Operand, Operand]:
+    operation = operation_of(**generate(problem))
+    return operation.a, operation.b
+
+
+def _against_plain(
+    name: str, a: Operand, b: Operand, rounds: int, least: float, dtypes: list[type]
+) -> list[Row]:
+    """The goal applies to the first baseline, whose sums the reference must match."""
+    (_, m, k), n = a.values.shape, b.values.shape[1]
+    baselines = [tuned(a, b, dtype) for dtype in dtypes]
+    reference = reference_of(a, b)  # also compiles
+    sample = baselines[0](a.part(slice(None), slice(0, 64), slice(0, k)), b)
+    np.testing.assert_allclose(reference.sums[0, :64], sample, rtol=0, atol=0 if reference.exact else 1e-9)
+    name = f"{name}, {m}×{n}×{k}, {reference.engine}{', exact' if reference.exact else ''}"
+    del reference
+    ours, *others = in_turn([partial(work, a, b) for work in (reference_of, *baselines)], rounds)
+    return [
+        speedup(f"{name}: {dtype.__name__} NumPy", ours, theirs, least if dtype is dtypes[0] else None)
+        for dtype, theirs in zip(dtypes, others, strict=True)
+    ]
+
+
+def _resident_bytes(problem: Problem) -> int:
+    reference_of(*_operands(problem))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _working_bytes(a: Operand, b: Operand) -> int:
+    reference_of(a, b)
+    tracemalloc.start()
+    reference_of(a, b)
+    _, most = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return most
