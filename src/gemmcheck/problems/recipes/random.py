@@ -5,7 +5,6 @@ NumPy keeps its bit generators' raw output fixed, but not the distributions that
 
 import math
 from collections.abc import Callable
-from copy import copy
 from functools import lru_cache, partial
 from statistics import NormalDist
 
@@ -30,7 +29,8 @@ def _fill(out: Array, source: np.random.PCG64, per_draw: int, make: Callable[[Ar
 
     def fill_chunk(start: int) -> None:
         chunk = out[start : start + _CHUNK]
-        own = copy(source)
+        own = np.random.PCG64(0)
+        own.state = source.state
         own.advance(start // per_draw)
         make(own.random_raw(-(-chunk.size // per_draw)), chunk)
 
