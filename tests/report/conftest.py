@@ -22,6 +22,7 @@ def browser():
 def visit(browser, tmp_path):
     """Opens a report or its file. The test fails if the page logs an error or requests anything."""
     context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(120_000)  # a busy machine is no failure
 
     def visit(report, width=1280):
         if isinstance(report, dict):

@@ -73,6 +73,9 @@ def test_a_failure_shows_where_and_how_to_reproduce_it_in_a_narrow_window(visit)
     assert traces["expected"]["x"] == [1024]  # the host's row has a chart of its own
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
+    page.locator("#errors .point").first.click(force=True)
+    assert "p10" in page.locator(".row.open").last.inner_text()
+
 
 def test_a_speed_is_beside_its_verdict_and_flagged_above_the_peak(visit):
     page = visit(report(TIMED))

@@ -3,6 +3,7 @@
 import gzip
 import json
 from base64 import b64encode
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -27,7 +28,7 @@ _CAUSES_SHOWN = 12
 
 def write_html(report: Report, path: Path) -> None:
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    plotly = get_plotlyjs()
+    plotly, plotly_permit = _plotly()
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -42,11 +43,17 @@ def write_html(report: Report, path: Path) -> None:
         unit_models=by_unit_model(report["rows"]),
         causes_shown=_CAUSES_SHOWN,
         script=Markup(script),
-        allowed_scripts=Markup(" ".join(map(_permit, (script, plotly)))),
-        packed_plotly=_packed(plotly),
+        allowed_scripts=Markup(f"{_permit(script)} {plotly_permit}"),
+        packed_plotly=plotly,
         packed_data=_packed(json.dumps(_page_data(report), separators=(",", ":"))),
     )
     path.write_text(page, encoding="utf-8", newline="\n")
+
+
+@cache
+def _plotly() -> tuple[Markup, str]:
+    code = get_plotlyjs()
+    return _packed(code), _permit(code)
 
 
 def _page_data(report: Report) -> Report:

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from gemmcheck.judge.verdicts import VERDICTS
 
 Row = Mapping[str, Any]
-_Item, _Key = TypeVar("_Item"), TypeVar("_Key")
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 ORIGINS = {
     "measured": "captured on the device",
     "supplied": "your files, device unverified",

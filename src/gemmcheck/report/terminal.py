@@ -15,7 +15,7 @@ _MOST_NOTES = 4  # on one topic
 
 
 def summary(report: Report, html: Path, print_max: int) -> str:
-    """It lists `print_max` failures, or with -1 all of them, and then shortens nothing."""
+    """It lists `print_max` failures, or with -1 all of them, and then cuts no line."""
     verdict = f"{report['verdict']} (suite {report['suite']}, run {report['run_id']})"
     lines = [(report["headline"], 1), (_labelled("verdict", verdict), 1)]
     lines += [(_origin(origin), 1) for origin in report["origins"]]

@@ -83,7 +83,7 @@ def _assumed(hw: str, rows: Sequence[Row]) -> list[str]:
 
 def _skipped(skipped: Sequence[Row]) -> list[str]:
     return [
-        f"{some_of(types)} ({counted(types.total(), 'problem')}): {reason}."
+        f"{', '.join(types)} ({counted(types.total(), 'problem')}): {reason}."
         for reason, types in by_reason(skipped).items()
     ]
 

@@ -3,6 +3,7 @@
 const HEAT = ["#f1f5f9", "#dbe6f0", "#b7cde1", "#fdd66b", "#fbae45", "#f07c2c", "#d8452b", "#ad1a2c", "#73102c", "#1d1022"];
 const SYMBOLS = { likely_bug: "x", suspicious: "diamond", unknown: "square", expected: "circle" };
 const LIMIT = { color: "#1d2430", width: 1.5, dash: "dash" };
+const TYPING_PAUSE_MS = 200;
 
 let plotly;
 const loadPlotly = () =>
@@ -27,15 +28,18 @@ function chart(title, traces, layout, onClick) {
   const observer = new IntersectionObserver(async (entries) => {
     if (!entries.some((entry) => entry.isIntersecting)) return;
     observer.disconnect();
+    // While someone types, each key replaces the charts; only the last are worth drawing.
+    const [library] = await Promise.all([loadPlotly(), new Promise((resume) => setTimeout(resume, TYPING_PAUSE_MS))]);
+    if (!canvas.isConnected) return;
     const common = {
       margin: { l: 56, r: 12, t: 8, b: 44 },
       font: { family: "system-ui, sans-serif", size: 12 },
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
       hovermode: "closest",
     };
-    await (await loadPlotly()).newPlot(canvas, traces, { ...common, ...layout }, { responsive: true, displayModeBar: false });
+    await library.newPlot(canvas, traces, { ...common, ...layout }, { responsive: true, displayModeBar: false });
     if (onClick) canvas.on("plotly_click", (event) => onClick(event.points[0].customdata));
-  }, { rootMargin: "400px" });
+  }, { rootMargin: "100px" });
   observer.observe(canvas);
   return element("div", {}, element("h3", {}, title), canvas);
 }
@@ -46,7 +50,8 @@ function replaceContent(parent, children) {
   parent.replaceChildren(...children);
 }
 
-const axis = (text, more) => ({ title: { text }, automargin: true, zeroline: false, exponentformat: "e", ...more });
+const axis = (text, more) =>
+  ({ title: { text }, automargin: true, zeroline: false, exponentformat: "e", minorloglabels: "complete", ...more });
 
 function heatMap({ row_edges, column_edges, cells }) {
   const bounds = data.edges.slice(0, -1).map((edge) => figure(edge));
