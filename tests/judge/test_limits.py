@@ -161,3 +161,10 @@ def test_pytorch(dtype):
     assert gemmcheck.check(a, b, d, alpha=alpha, beta=0.3, c=c)
     d[5, 6] *= 1.05
     assert not gemmcheck.check(a, b, d, alpha=alpha, beta=0.3, c=c)
+
+
+def test_a_sum_that_stalls_is_expected_and_not_blind():
+    a, b = uniform(3, 3, 2**16, E4M3, low=0.0)
+    d = gemmcheck.emulate(a, b, "sm_90", compute="fp8_fast")
+    assert (d < gemmcheck.reference(a, b) / 2).all()
+    assert gemmcheck.check(a, b, d, "sm_90", compute="fp8_fast")

@@ -74,13 +74,6 @@ class Carrier:
         return np.where(rounds, roundings * (register.unit_roundoff * size + register.smallest), 0.0)
 
 
-def carried(
-    epilogue: Epilogue, sums: Floats, error: Floats, accumulator: Format, lost_digits: Mapping[str, float]
-) -> tuple[Floats, Floats]:
-    """`Carrier.carry`, for a floating-point output in which NaNs spread."""
-    return Carrier(accumulator, lost_digits, all_whole(epilogue)).carry(epilogue, sums, error)
-
-
 def all_whole(epilogue: Epilogue) -> bool:
     """One whole product proves nothing: 0.1 · 10 is not 1 in float32."""
     terms = (epilogue.factor, epilogue.twist, epilogue.c, epilogue.bias)

@@ -62,14 +62,6 @@ class Limits:
     def sources(self) -> dict[str, Source]:
         return sources(self.operation.k, self.arithmetic)
 
-    @cached_property
-    def floor(self) -> float:
-        """The least allowance of any element, as a multiple of its spread."""
-        zero = np.zeros(1)
-        return float(
-            allowance(Sizes(self.operation.k, zero, zero, zero + 1, zero), self.arithmetic, self.gains)[0]
-        )
-
     def at(self, index: Index, error: Floats | None = None) -> Interval:
         """The interval of some elements, for the accumulator's allowance or else for a given error."""
         if self.operation.epilogue.twist is None or any(isinstance(axis, slice) for axis in index):
@@ -83,7 +75,7 @@ class Limits:
 
     def replayed(self, points: Points) -> Replay:
         if not (len(points[0]) and self.operation.k) or self.arithmetic.accumulator.kind == "integer":
-            return Replay(points, {})
+            return Replay(points, {}, np.zeros(len(points[0])))
         sizes = self.sizes(points)
         return replay(self.operation, self.arithmetic, points, sizes.sums, sizes.start)
 
@@ -93,8 +85,11 @@ class Limits:
         for name, errors in self.unexplained(sample).items():
             source = self.sources[name]
             shape = sizes.weighed(source.shape, self.arithmetic)
-            needed = errors.max(axis=0)[shape > 0] / shape[shape > 0]
-            gains[name] = max(self.gains.get(name, 0.0), source.margin * float(needed.max(initial=0.0)))
+            largest = errors.max(axis=0)
+            # A sum that stalls cannot lose more than everything, so the margin stops half way there.
+            needed = np.fmin(source.margin * largest, largest / 2 + sample.gross / 2)
+            gain = np.max(needed[shape > 0] / shape[shape > 0], initial=0.0)
+            gains[name] = max(self.gains.get(name, 0.0), float(gain))
         return replace(self, gains=gains)
 
     def unexplained(self, sample: Replay) -> dict[str, Floats]:

@@ -34,6 +34,7 @@ _SHORTEST_TILE = 16  # a matrix instruction takes at least this many consecutive
 class Replay:
     points: Points
     errors: dict[str, Floats]  # [ways, elements], by source; only a conversion's own include it
+    gross: Floats  # Σ|a·b| and the start: all that there is to lose
 
 
 def spread_out(shape: tuple[int, int, int], count: int = SAMPLE) -> Points:
@@ -70,15 +71,15 @@ def replay(
     # Every slot gets its own stagger and shuffle, so a few elements are repeated to fill the sample.
     slots = np.resize(np.arange(len(sums)), max(len(sums), min(SAMPLE, at_once)))
     batch, row, column = (axis[slots] for axis in points)
-    rng, parts = np.random.default_rng(0), []
+    rng, parts, gross = np.random.default_rng(0), [], np.abs(start[slots])
     for part in spans(len(slots), at_once):
         a, b = operation.a.take(batch[part], row[part]), operation.b.take(batch[part], column[part])
         with np.errstate(all="ignore"):
             begun = start[slots[part]].astype(arithmetic.accumulator.dtype) if start.any() else None
+            gross[part] += np.vecdot(np.abs(a.dense()), np.abs(b.dense()))[0]
             parts.append(_errors(a, b, arithmetic, sums[slots[part]], begun, rng))
-    return Replay(
-        (batch, row, column), {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
-    )
+    errors = {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
+    return Replay((batch, row, column), errors, gross)
 
 
 def _errors(
