@@ -5,8 +5,12 @@ import sys
 import typer
 
 from gemmcheck.cli import baseline_db, devices
+from gemmcheck.cli.capture import capture
 from gemmcheck.cli.check import check
+from gemmcheck.cli.probe import probe
 from gemmcheck.cli.problems import problems
+from gemmcheck.cli.trace import trace
+from gemmcheck.cli.verify import verify
 from gemmcheck.cli.workflow import init, run
 from gemmcheck.errors import InputError
 
@@ -20,7 +24,11 @@ app = typer.Typer(
 app.command()(check)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
 app.command()(init)
+app.command()(probe)
 app.command()(problems)
+app.command()(capture)
+app.command()(trace)
+app.command()(verify)
 app.add_typer(devices.app, name="devices")
 app.add_typer(baseline_db.app, name="baseline-db")
 
