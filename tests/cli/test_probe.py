@@ -140,8 +140,9 @@ def test_formats_that_the_kernel_declines_fail_only_if_asked_for(pretend):
     result = probe("torch")
     assert result.exit_code == 0
     assert "bf16: not probed: it takes only e2m1" in result.output
-    assert "cannot tell it from" in result.output  # unscaled e2m1 never rounds
-    assert find_device("gfx950", ["measured_devices"]).unit_for("e2m1", "e2m1", ("e8m0", 32)) == UNIT
+    assert "too narrow to make the unit round" in result.output  # said of unscaled e2m1
+    entries = find_device("gfx950", ["measured_devices"]).units
+    assert [(entry.inputs, entry.model) for entry in entries] == [(("mxfp4",), UNIT)]
     assert probe("torch", "--format", "bf16").exit_code == 1
     assert probe("torch", hw="h100").exit_code == 1
 
@@ -164,7 +165,7 @@ def test_no_fit_shows_the_error_alone_even_if_only_a_repeat_is_off(pretend, empt
     result = probe("torch", "--format", "e4m3", "--size", "100")
     assert result.exit_code == 1
     assert result.output.startswith("e4m3: no model fits")
-    assert "64 of them are NaN" in result.output
+    assert "32 of them are NaN" in result.output
     assert "T(" not in result.output
     assert not any(empty_folder.iterdir())
 

@@ -64,7 +64,8 @@ def probe(
                 record(found.measurement, device.path, folder)
                 written = True
             _print(*_lines(name, found, path))
-            succeeded.append(bool(found.measurement) if spec.needs_gpu else isinstance(found.outcome, Fit))
+            where_meant = found.origin == "measured" or not spec.needs_gpu
+            succeeded.append(where_meant and isinstance(found.outcome, Fit))
     if written and not find_device(hw).path.samefile(path):
         folders = os.pathsep.join(filter(None, (str(folder.absolute()), os.environ.get(FOLDERS_VARIABLE))))
         export = f"export {FOLDERS_VARIABLE}={shlex.quote(folders)}"
@@ -104,7 +105,9 @@ def _lines(format: str, found: "Probe", path: Path) -> Iterator[str]:
         return
     yield f"{format}: {outcome.model}"
     yield from (f"{sentence}." for sentence in findings(outcome))
-    if found.measurement is None:
+    if outcome.blank:
+        yield "Nothing was written, since these inputs are too narrow to make the unit round at all."
+    elif found.measurement is None:
         yield f"Nothing was written, since {_NOT_MEASURED[found.origin]}."
     elif found.measurement.default:
         yield f"Written to {path} as Measured."

@@ -36,7 +36,7 @@ _OPERANDS: dict[str, tuple[str, Scaling | None]] = {
 class Probe:
     outcome: Fit | NoFit
     origin: Origin  # measured only if every launch was
-    measurement: Measurement | None  # only of a fit whose origin is measured
+    measurement: Measurement | None  # only of a fit whose origin is measured, and which is not blank
 
 
 def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
@@ -58,7 +58,7 @@ def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
     launcher = _Launcher(kernel, format, size)
     outcome = infer(launcher.multiply, launcher.inputs, seed)
     origin = min((launch.origin for launch in launcher.launches), key=lambda origin: origin == "measured")
-    if origin == "measured" and isinstance(outcome, Fit):
+    if origin == "measured" and isinstance(outcome, Fit) and not outcome.blank:
         return Probe(outcome, origin, launcher.measurement(outcome, seed))
     return Probe(outcome, origin, None)
 

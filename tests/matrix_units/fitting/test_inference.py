@@ -32,9 +32,9 @@ def test_every_unit_of_the_library_is_recovered(unit):
     fit = infer(black_box(model, inputs), inputs)
     if inputs.scale is None and inputs.element.name in ("e2m1", "e2m3"):  # too narrow to make it round
         assert differences(model, fit.model, inputs) == 0
-        assert fit.rivals
+        assert fit.blank
     else:
-        assert str(fit.model) == str(model)
+        assert (str(fit.model), fit.blank) == (str(model), False)
         # Rule H reads its inputs as f16, in which e4m3 has no subnormals to flush.
         assert fit.rivals == ((replace(model, flush_subnormals=True),) if model.rule == "H" else ())
 
@@ -96,6 +96,6 @@ def test_a_model_is_confirmed_only_on_launches_that_it_was_not_fitted_to(monkeyp
         return d
 
     spoil = False
-    assert infer(wrong_once, E4M3) == Fit(UnitModel("X", 1), *seen, ANY)
+    assert infer(wrong_once, E4M3) == Fit(UnitModel("X", 1), *seen, ANY, blank=False)
     seen, spoil = [], True
     assert isinstance(infer(wrong_once, E4M3), NoFit)

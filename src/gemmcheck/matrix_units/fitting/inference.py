@@ -1,7 +1,7 @@
 """From a function that multiplies small matrices to the model of its unit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gemmcheck.matrix_units.fitting.experiments import CRAFTED, FRESH, run
 from gemmcheck.matrix_units.fitting.family import neighbours
 from gemmcheck.matrix_units.fitting.search import fit
 from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, Trial
-from gemmcheck.matrix_units.model import UnitModel
+from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, UnitModel
 
 _MOST_CONFIRMATIONS = 3
 
@@ -20,6 +20,7 @@ class Fit:
     fitted: int  # outputs that it was inferred from
     confirmed: int  # outputs of inputs that were drawn after it was settled; it gave them all
     rivals: tuple[UnitModel, ...]  # models one notch away that give all of both as well
+    blank: bool  # no output needed rounding, so that the model says nothing of how the unit rounds
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,21 @@ def infer(black_box: BlackBox, inputs: Inputs, seed: int = 0) -> Fit | NoFit:
         fresh = [trial for launch in FRESH for trial in run(black_box, inputs, launch, rng)]
         if _gives(model, fresh):
             rivals = (other for other in neighbours(model, inputs) if _gives(other, trials + fresh))
-            return Fit(model, _outputs(trials), _outputs(fresh), tuple(rivals))
+            return Fit(
+                model, _outputs(trials), _outputs(fresh), tuple(rivals), _are_exact(trials, model.flushes)
+            )
         trials += fresh
     return _no_fit(trials)
 
 
 def _gives(model: UnitModel, trials: Sequence[Trial]) -> bool:
     return not any(trial.missed_by(model).any() for trial in trials)
+
+
+def _are_exact(trials: Sequence[Trial], flushes: bool) -> bool:
+    """Whether rounding every addition to nearest, and rounding it toward zero, both give them."""
+    chains = (UnitModel("X", 1), UnitModel("T", 1, MAX_ALIGNMENT_BITS))
+    return all(_gives(replace(chain, flush_subnormals=flushes), trials) for chain in chains)
 
 
 def _outputs(trials: Sequence[Trial]) -> int:
