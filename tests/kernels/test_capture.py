@@ -97,6 +97,12 @@ def test_a_captured_crash_and_declaration_reach_the_rows(pipeline, script):
     assert any("--compute=tf32" in path.read_text() for path in run.folder.glob("records/compare/*"))
 
 
+def test_a_kernel_that_cannot_start_stops_the_capture_with_one_line(pipeline, script):
+    error = capture(f"--kernel=k={script('import absent')}:gemm+numpy").exception
+    assert str(error).endswith("No module named 'absent'; its log is cap/k.log")
+    assert "import absent" in Path("cap/k.log").read_text()
+
+
 def test_a_gpus_capture_is_measured_only_for_that_gpu(pipeline, script):
     report = {"architecture": "gfx950", "device_name": "Pretended", "driver": "1.2", "seconds": [1e-15]}
     wrapper = shlex.join(HARNESS[:3]) + f' "$1" "$2" && echo {shlex.quote(json.dumps(report))} > "$2"'

@@ -139,6 +139,11 @@ def test_a_faulty_report_is_refused(script, text):
         read_report(script(text, "report.json"))
 
 
+def test_what_a_report_leaves_empty_is_not_stated(script):
+    text = '\ufeff{"architecture": " sm_90 ", "driver": "", "library": null, "seconds": [1]}'
+    assert read_report(script(text, "report.json")) == {"architecture": "sm_90", "seconds": [1.0]}
+
+
 def test_only_a_report_of_the_named_device_is_measured_and_timed(kit, script, gfx950):
     report = script("", "report.json")
     spec = f"""sh -c 'cp "$0" "$1"' {shlex.quote(str(report))} {{report}} {{problem}}"""

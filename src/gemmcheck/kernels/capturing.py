@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gemmcheck.devices.device import Device
-from gemmcheck.errors import InputError, printable
-from gemmcheck.kernels.failure import KernelError
+from gemmcheck.errors import InputError
+from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
 from gemmcheck.kernels.fingerprint import fingerprint
 from gemmcheck.kernels.outputs import SUFFIX, Output, read_output, tensors_digest
 from gemmcheck.kernels.running import Kernel
@@ -35,8 +35,10 @@ def capture_suite(
     try:
         made_from = digest_of([*settings, fingerprint(kernel.spec), asdict(kernel.start())])
     except KernelError as error:
-        log = "".join(f"\n  {printable(line)}" for line in error.log.splitlines())
-        raise InputError(f"{kernel.spec.name}: {error}{log}") from None
+        log = root / f"{kernel.spec.name}{LOG_SUFFIX}"
+        if error.log:
+            error.write(log)
+        raise InputError(f"{kernel.spec.name}: {error}" + f"; its log is {log}" * bool(error.log)) from None
     folder.mkdir(parents=True, exist_ok=True)
     paths = {problem: folder / f"{problem_id(problem)}{SUFFIX}" for problem in problems}
     # All that is outdated goes first, so that an interruption leaves no mixture of two kernels' outputs.

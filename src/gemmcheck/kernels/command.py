@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmcheck.errors import InputError
+from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.formats.packing import pack, packed_size, unpack
 from gemmcheck.kernels.failure import KernelError
@@ -90,17 +90,23 @@ def read_report(path: Path) -> dict[str, Any]:
             report = json.loads(file.read(_LONGEST_REPORT), parse_int=float)
     except (ValueError, RecursionError) as error:
         raise KernelError("crashed", f"the command's report is not JSON: {error}") from None
-    keys = list(vars(Site()))
-    if not isinstance(report, dict) or not all(_fits(key, value, keys) for key, value in report.items()):
-        wanted = f"text for {', '.join(keys)}, and a list of positive numbers for seconds"
-        raise KernelError("crashed", f"the command's report may only hold {wanted}")
-    return report
+    if not isinstance(report, dict):
+        raise KernelError("crashed", "the command's report is not a JSON object")
+    stated = {key: value.strip() if isinstance(value, str) else value for key, value in report.items()}
+    stated = {key: value for key, value in stated.items() if value not in (None, "")}
+    for key, value in stated.items():
+        if fault := _fault(key, value):
+            raise KernelError("crashed", f"in the command's report, {fault}")
+    return stated
 
 
-def _fits(key: str, value: object, keys: list[str]) -> bool:
+def _fault(key: str, value: object) -> str | None:
     if key == "seconds":
-        return isinstance(value, list) and all(type(x) is float and 0 < x < math.inf for x in value)
-    return key in keys and isinstance(value, str) and value.isprintable() and bool(value.strip())
+        fits = isinstance(value, list) and all(type(x) is float and 0 < x < math.inf for x in value)
+        return None if fits else "seconds must be a list of positive numbers"
+    if key not in vars(Site()):
+        return str(unknown_name("key", key, [*vars(Site()), "seconds"]))
+    return None if isinstance(value, str) and value.isprintable() else f"{key} must be printable text"
 
 
 def _describe(task: Task, folder: Path) -> dict[str, Any]:

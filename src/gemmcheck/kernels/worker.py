@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import shutil
 import signal
 import statistics
 import sys
@@ -107,21 +108,23 @@ def _explained(error: Exception) -> KernelError:
     return KernelError("crashed", f"the kernel raised {type(error).__name__}: {first_line}")
 
 
-def _end_with(parent: int) -> None:
+def _end_with(parent: int, scratch: Path) -> None:
     """A hung kernel must not hold the GPU once whoever asked for it has been killed."""
     while os.getppid() == parent:
         time.sleep(1)
+    shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
 def main() -> None:
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, chain=True)
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    descriptor = int(sys.argv[1])
+    descriptor, scratch = int(sys.argv[1]), Path(sys.argv[2])
+    threading.Thread(target=_end_with, args=[os.getppid(), scratch], daemon=True).start()
     os.set_inheritable(descriptor, False)
     with suppress(EOFError, ConnectionError):
-        serve(Connection(descriptor), Path(sys.argv[2]))
+        serve(Connection(descriptor), scratch)
+    shutil.rmtree(scratch, ignore_errors=True)  # a parent that was killed cannot
 
 
 if __name__ == "__main__":
