@@ -20,7 +20,7 @@ from gemmcheck.judge.verdicts import VERDICTS
 _MARGINAL = 3.0  # an error over limit that may be just the tip of errors that lie within theirs
 _TIP = 256  # elements
 _SMALLEST_PART = 8
-_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take most of a second
+_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take a second or two
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Search:
 
     def __init__(self, failure: Failure) -> None:
         self._failure = failure
-        self._trials = 3 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
+        self._trials = 2 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
 
     def parts(self, mask: Array) -> list[_Part]:
         failure, region = self._failure, region_of(mask)

@@ -16,6 +16,8 @@ from gemmcheck.problems.operand import Operand
 def orders(clues: Clues) -> Iterator[Hypothesis]:
     """Reordering A along k is the same as reordering B the other way, so a claim cannot say which it was."""
     operation = clues.failure.operation
+    if clues.in_patches:
+        return
     for what, order in _orders_along_k():
         if operation.k % len(order):
             continue

@@ -20,7 +20,7 @@ _Misreading = Callable[[Array, int], Array | None]  # from [batch, rows, blocks]
 def misread_scales(clues: Clues) -> Iterator[Hypothesis]:
     operation = clues.failure.operation
     a, b = operation.a, operation.b
-    if a.scales is None and b.scales is None:
+    if (a.scales is None and b.scales is None) or clues.in_patches:
         return
     for what, misreading in _misreadings():
         for side, predict in either_side(_reading(a, 1, misreading), _reading(b, 2, misreading)):
