@@ -1,3 +1,5 @@
+import atexit
+import shlex
 import sys
 from contextlib import ExitStack
 
@@ -12,7 +14,11 @@ from gemmcheck.stages.settings import settings_from
 configfile: ROOT / "config/config.yaml"
 
 
-LOCKS = ExitStack()  # held until this process ends
+# Snakemake hands --config to a cluster job's shell in Python's quoting, unless it is quoted already.
+workflow.config_settings.config_args = list(map(shlex.quote, workflow.config_settings.config_args))
+
+LOCKS = ExitStack()
+atexit.register(LOCKS.close)
 try:
     if not workflow.is_main_process:
         LOCKS.enter_context(claims.joined())
