@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 
+from tests.cluster.nightly import PATIENCE
+
 # The node claims more than it has. Its two GPUs are plain files, which are enough to schedule by.
 CONF = """\
 ClusterName=test
@@ -32,7 +34,6 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
-ScronParameters=enable
 MinJobAge=3600
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=64000 Gres=gpu:mi355x:1,gpu:mi300x:1
@@ -64,7 +65,7 @@ class Slurm:
         wait_until(lambda: not self.command("squeue", "--noheader"), "jobs to end")
 
 
-def wait_until(condition, what, seconds=300):
+def wait_until(condition, what, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -106,10 +107,11 @@ def _configure(folder):
     for gpu in GPUS:
         (folder / gpu).touch()
     (folder / "gres.conf").write_text("".join(f"Name=gpu Type={gpu} File={folder / gpu}\n" for gpu in GPUS))
-    # The executor drops SLURM_CONF before it calls srun, which would then look for the machine's own cluster.
-    conf, srun = shlex.quote(str(folder / "slurm.conf")), shlex.quote(shutil.which("srun"))
-    (folder / "bin/srun").write_text(f'#!/bin/sh\nSLURM_CONF={conf} exec {srun} "$@"\n')
-    (folder / "bin/srun").chmod(0o755)
+    # The executor drops SLURM_CONF inside a job, and these would then look for the machine's own cluster.
+    for name in ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun", "sshare"):
+        words = shlex.join(["env", f"SLURM_CONF={folder / 'slurm.conf'}", shutil.which(name)])
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
 
 
 @contextmanager

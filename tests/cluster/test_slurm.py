@@ -9,7 +9,8 @@ from signal import SIGKILL
 
 import pytest
 
-from tests.cluster.nightly import PATIENCE, Nightly, finish
+from gemmcheck.baselines.store import Store
+from tests.cluster.nightly import SUITE, Nightly, finish
 from tests.cluster.slurm import one_node_slurm, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -60,9 +61,9 @@ def test_a_killed_runs_queued_jobs_do_nothing_and_a_lost_job_is_retried(slurm, l
 
 
 def test_only_the_outputs_jobs_get_a_gpu_and_each_its_own_devices(slurm, tmp_path):
-    """The kernel notes which GPU it was given, and writes no output."""
+    """The kernel notes where it ran, in words that must pass through two shells, and writes no output."""
     places = {"gpu_partition": "gfx950:new,gfx942:old", "gpu_type": "gfx950:mi355x,gfx942:mi300x"}
-    kernel = """spy=sh -c 'echo "$CUDA_VISIBLE_DEVICES" >> given' {problem}"""
+    kernel = """spy=sh -c 'echo "$SLURM_JOB_PARTITION" >> given' {problem}"""
     Nightly(tmp_path, *PROFILE, env=slurm.env, kernel=kernel, **places).run("night-1", status=1)
     jobs = slurm.jobs()
     assert [job["JobState"] for job in jobs] == ["COMPLETED"] * 8
@@ -75,25 +76,21 @@ def test_only_the_outputs_jobs_get_a_gpu_and_each_its_own_devices(slurm, tmp_pat
         "rule_obtain_outputs_wildcards_gfx950": ("new", "gres:gpu:mi355x:1"),
         "rule_obtain_outputs_wildcards_gfx942": ("old", "gres:gpu:mi300x:1"),
     }
-    assert set((tmp_path / "given").read_text().split()) == {"0", "1"}
+    assert set((tmp_path / "given").read_text().split()) == {"new", "old"}
 
 
-def test_scrontab_runs_bare_snakemake_in_a_new_folder_under_the_default_run_id(slurm, tmp_path):
-    """With a store, the default id is the time, so jobs that worked out their own would disagree."""
-    nightly = Nightly(tmp_path)
-    (tmp_path / "nightly.yaml").rename(tmp_path / "tiny.yaml")
-    slurm.command(sys.executable, "-m", "gemmcheck", "init", str(tmp_path))
-    settings = [f"{name}={slurm.env.get(name, '')}" for name in ("PATH", "PYTHONPATH")]
-    config = ["hw=gfx950", "suite=tiny.yaml", "kernel=host", "store=store"]
-    command = shlex.join(["env", *settings, sys.executable, "-m", "snakemake", *PROFILE, "--config", *config])
-    (tmp_path / "table").write_text(
-        f"#SCRON --chdir={tmp_path} --output=nightly.log --open-mode=append --time=30 --mem=4G\n"
-        f"* * * * * [ -e status ] || {{ {command}; echo $? > status; }}\n"
+def test_the_main_process_may_be_a_batch_job_as_under_scrontab(slurm, tmp_path):
+    """Bare snakemake in a new folder, with a config file and no run_id.
+
+    The id is then the time, so jobs that worked out their own would disagree.
+    """
+    (tmp_path / "tiny.yaml").write_text(SUITE)
+    (tmp_path / "config.yaml").write_text(
+        "{hw: [gfx950], suite: tiny.yaml, kernel: host, store: store, gpu_partition: {gfx950: new}}"
     )
-    slurm.command("scrontab", str(tmp_path / "table"))
-    try:
-        wait_until((tmp_path / "status").exists, "scrontab's job", PATIENCE)
-    finally:
-        slurm.command("scrontab", "-r")
-    assert (tmp_path / "status").read_text() == "0\n", (tmp_path / "nightly.log").read_text()
-    assert nightly.store.history(["verdict"])["verdict"].to_pylist() == ["expected"] * 2
+    slurm.command(sys.executable, "-m", "gemmcheck", "init", str(tmp_path))
+    command = shlex.join([sys.executable, "-m", "snakemake", *PROFILE, "--configfile", "config.yaml"])
+    slurm.command("sbatch", f"--chdir={tmp_path}", "--output=log", "--mem=8G", f"--wrap={command}")
+    slurm.wait_until_idle()
+    assert [job["JobState"] for job in slurm.jobs()] == ["COMPLETED"] * 5, (tmp_path / "log").read_text()
+    assert Store(tmp_path / "store").history(["verdict"])["verdict"].to_pylist() == ["expected"] * 2
