@@ -117,6 +117,41 @@ def test_packed_fp4_with_gfx950s_swizzled_scales(check):
         *files, "--d=d.bin", f"--problem={problem}", "--scale-layout=gfx950", "--hw=gfx950"
     )
     assert status == 0, printed
+    swizzled = problem.replace("A 3", "A 1001")
+    assert check(*files, "--d=d.bin", f"--problem={swizzled.replace('B 3', 'B 1001')}")[0] == 0
+    assert "only one of A and B" in check(*files, "--d=d.bin", f"--problem={swizzled}")[1]
+
+
+def test_fp4_weights_may_be_saved_packed_along_k(check):
+    a, b = encode(A, FORMATS["e2m1"]), encode(B, FORMATS["e2m1"])
+    packed = {"a": pack(a).reshape(12, 32), "b": pack(b.T).reshape(10, 32).T}
+    write_tensors("gemm.safetensors", packed | {"d": a.astype(np.float32) @ b.astype(np.float32)})
+    assert check("gemm.safetensors", "--format=a=e2m1", "--format=b=e2m1")[0] == 0
+
+
+def test_with_a_problem_vectors_are_per_row_and_tensors_are_held_to_it(check):
+    a, vector = A[:10], C[0]
+    d = vector[:, None] * (a @ B) + vector[:, None]
+    write_tensors("gemm.safetensors", {"a": a, "b": B, "d": d, "bias": vector, "alpha_vector": vector})
+    problem = "--problem=-m 10 -n 10 -k 64 -r f32_r --bias_vector --scaleAlpha_vector"
+    assert check("gemm.safetensors", problem)[0] == 0
+    assert "d holds 1 matrices" in check("gemm.safetensors", f"{problem} --batch_count 2")[1]
+    np.save("scale", np.ones(1, np.float32))
+    assert check("gemm.safetensors", f"{problem} --scaleB 1", "--b-scale=scale.npy")[0] == 0
+    assert "says [1, 10]" in check("gemm.safetensors", f"{problem} --scaleB 2", "--b-scale=scale.npy")[1]
+
+
+def test_a_complex_alpha_vector_keeps_its_imaginary_part(check):
+    a, b, factors = A + 1j, B - 1j, C[:, :1] + 2j
+    write_tensors("gemm.safetensors", {"a": a, "b": b, "d": factors * (a @ b), "alpha_vector": factors})
+    assert check("gemm.safetensors")[0] == 0
+
+
+def test_a_file_may_hold_the_activations_arguments(check):
+    tensors = {"a": A, "b": B, "d": np.clip(A @ B, -9, 9), "activation_args": np.array([-9, 9.0])}
+    write_tensors("gemm.safetensors", tensors, {"activation": "clamp", "alpha": "1"})
+    status, printed = check("gemm.safetensors")
+    assert (status, "Not used: 'alpha'" in printed) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmcheck.errors import InputError
-from gemmcheck.problems.problem import MX, NVFP4, VECTOR, Problem, Scaling
+from gemmcheck.problems.problem import MX, NVFP4, TILE_SIDES, VECTOR, Problem, Scaling
 from gemmcheck.problems.type_names import parse_type, type_name
 
 
@@ -81,8 +81,12 @@ def test_ocp_is_named_like_the_undecided_flavour():
 
 
 NARROW = st.sampled_from(["f32", "f16", "bf16", "fp8", "bf8", "e2m3", "e3m2", "e2m1"])
+SCALE_FORMATS, SIDES = st.sampled_from(["f32", "e8m0", "e4m3"]), st.sampled_from(TILE_SIDES)
 BLOCKS = st.none() | st.builds(
-    Scaling, st.sampled_from(["f32", "e8m0", "e4m3"]), st.sampled_from([None, 1, 128]), st.integers(1, 256)
+    lambda format, side, square: Scaling(format, side if square else 1, side),
+    SCALE_FORMATS,
+    SIDES,
+    st.booleans(),
 )
 
 

@@ -10,6 +10,8 @@ from gemmcheck.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
     from gemmcheck.devices.device import Device
+    from gemmcheck.kernels.outputs import Output
+    from gemmcheck.problems.gathering import Gathered
     from gemmcheck.problems.problem import Problem
 
 
@@ -51,33 +53,57 @@ def check(
     from gemmcheck.devices.library import find_device
     from gemmcheck.exact.reference import reference_of
     from gemmcheck.judge.judging import Judge, output_format
+    from gemmcheck.judge.repeats import judge_launches
     from gemmcheck.judge.tensilelite import tensilelite_rule
-    from gemmcheck.kernels.origins import stated_origin
     from gemmcheck.problems.arithmetic import arithmetic_of
     from gemmcheck.problems.gathering import gather
+    from gemmcheck.problems.importers.bench_log import command_scale_layout
     from gemmcheck.problems.operation import operation_of
     from gemmcheck.report.one_result import result_json, result_text
 
     device = None if hw is None else find_device(hw)
     stated = None if problem is None else _settled(problem, device)
+    scale_layout = scale_layout or command_scale_layout(problem or "")
     files = {"a": a, "b": b, "d": d, "c": c, "bias": bias, "a_scale": a_scale, "b_scale": b_scale}
     files |= {"c_scale": c_scale, "d_scale": d_scale, "alpha_vector": alpha_vector}
     named = {name: path for name, path in files.items() if path is not None}
     found = gather(file, named, _formats(format or [], stated), stated, scale_layout)
     flags = {"alpha": alpha, "beta": beta, "activation": activation, "activation_args": activation_arg}
     flags |= {"compute": compute, "reduction": reduction}
-    given = found.settings(stated) | {name: value for name, value in flags.items() if value is not None}
-    output, declared = given.pop("d"), (given.pop("compute", None), given.pop("reduction", None))
-    operation = operation_of(**_folded(given))
-    output_format(operation, output)  # before the long work
+    output = _output(file, named, found, device)
+    evidence = output.evidence
+    in_force = {"compute": evidence.compute, "reduction": evidence.reduction} if evidence else {}
+    given = found.settings(stated) | in_force
+    given |= {name: value for name, value in flags.items() if value is not None}
+    del given["d"]
+    declared = (given.pop("compute", None), given.pop("reduction", None))
+    operation = operation_of(**given)
+    output_format(operation, output.d)  # before the long work
     arithmetic = arithmetic_of(operation, device, *declared)
     judge = Judge(operation, reference_of(operation.a, operation.b), arithmetic, found.lost_digits)
-    result = judge.judge(output, stated_origin(found.metadata), kept=print_max)
-    rule = tensilelite_rule(judge.limits, output)
-    if found.unused:
-        typer.echo(f"Not used: {', '.join(map(repr, found.unused))}", err=True)
+    worst, result = judge_launches(judge, output, print_max)
+    rule = tensilelite_rule(judge.limits, worst)
+    if unused := [name for name in found.unused if name not in output.tensors]:
+        typer.echo(f"Not used: {', '.join(map(repr, unused))}", err=True)
     typer.echo(json.dumps(result_json(result, rule), indent=1) if as_json else result_text(result, rule))
     raise typer.Exit(0 if result else 1)
+
+
+def _output(
+    file: Path | None, named: dict[str, Path], found: "Gathered", device: "Device | None"
+) -> "Output":
+    """D, and if a kernel's run wrote its file, that run's later repeats, guard bands and device."""
+    from gemmcheck.formats.tensor_files import read_tensors
+    from gemmcheck.kernels.origins import stated_origin
+    from gemmcheck.kernels.outputs import SUFFIX, Output, output_in, tensors_digest
+
+    inputs, holder = dict(found.tensors), named.get("d", file)
+    d = inputs.pop("d")
+    if holder is None or holder.suffix.lower() != SUFFIX:
+        return Output(d, stated_origin(found.metadata))
+    # Only inputs that are all in one file can be told by their hash.
+    digest = tensors_digest(inputs) if named.keys() == {"d"} and "inputs_sha256" in found.metadata else None
+    return output_in(holder, read_tensors(holder), d, digest, device)
 
 
 def _settled(command: str, device: "Device | None") -> "Problem":
@@ -101,6 +127,7 @@ def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
     formats = {}
     if problem:
         formats = {"a": problem.a_format, "b": problem.b_format, "c": problem.d_format, "d": problem.d_format}
+        formats |= {"bias": problem.bias} if problem.bias else {}
         scalings = {"a_scale": problem.a_scale, "b_scale": problem.b_scale}
         formats |= {name: scaling.format for name, scaling in scalings.items() if scaling}
     for flag in flags:
@@ -111,11 +138,3 @@ def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
             raise unknown_name("tensor", name, TENSORS)
         formats[name] = format
     return formats
-
-
-def _folded(given: dict[str, Any]) -> dict[str, Any]:
-    """hipBLASLt's alpha vector and C scale are only further factors on alpha and beta."""
-    for name, factor in (("alpha", "alpha_vector"), ("beta", "c_scale")):
-        if factor in given:
-            given[name] = given.pop(factor).astype(float) * given.get(name, 1.0)
-    return given

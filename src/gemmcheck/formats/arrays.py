@@ -25,7 +25,10 @@ def as_array(x: object) -> Array:
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     if torch is not None and isinstance(x, torch.Tensor):
         return _from_torch(x, torch)
-    array = np.asarray(x)
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise InputError(f"a {type(x).__name__} that is ragged is no array") from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

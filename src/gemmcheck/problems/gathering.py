@@ -1,5 +1,6 @@
 """Collecting one GEMM's tensors from the files that a user names."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,30 +8,18 @@ from typing import Any
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.packing import pack_along, unpack_along
 from gemmcheck.formats.raw import reading
 from gemmcheck.formats.swizzle import scale_layout_named, unswizzle
 from gemmcheck.formats.tensor_files import has_header, read_tensor, read_tensors
 from gemmcheck.problems.dumps.folders import read_dump
 from gemmcheck.problems.dumps.raw_files import needed_tensors, read_raw
 from gemmcheck.problems.identity import stated_fields
-from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.operation import USUAL_BLOCK, Terms
+from gemmcheck.problems.problem import Problem, Scaling
 
-TENSORS = (
-    "a",
-    "b",
-    "d",
-    "c",
-    "bias",
-    "a_scale",
-    "b_scale",
-    "alpha",
-    "beta",
-    "d_scale",
-    "alpha_vector",
-    "c_scale",
-)
 _NAMED = ("activation", "compute", "reduction")
-_SCALE_BLOCKS = {"e4m3": 16}  # of swizzled scales; the others are MX
+TENSORS = ("a", "b", "d", *(name for name in Terms.__annotations__ if name not in _NAMED))
 
 
 @dataclass
@@ -72,9 +61,9 @@ def gather(
         file = read_tensors(source, formats)
         with reading(source):
             tensors = {name: tensor for name in TENSORS if (tensor := file.find(name)) is not None}
-        found = Gathered(
-            tensors, file.metadata, {}, tuple(key for key in file.tensors if key.lower() not in TENSORS)
-        )
+        unused = [key for key in file.tensors if key.lower() not in TENSORS]
+        unused += [key for key in file.metadata if key.lower() in TENSORS]  # text, where a tensor is needed
+        found = Gathered(tensors, file.metadata, {}, tuple(unused))
         swizzled = set(tensors)
     for name, path in files.items():
         found.lost_digits.pop(name, None)
@@ -90,17 +79,32 @@ def gather(
         if name not in found.tensors:
             why = missing.get(name) or (f"{source} holds no such tensor" if source else "no file is named")
             raise InputError(f"{name} is needed, but {why}; name a file with --{name.replace('_', '-')}")
+    for name in "abd":
+        if found.tensors[name].ndim < 2:
+            raise InputError(f"{name} is {list(found.tensors[name].shape)}, but it must be a matrix")
+    found.tensors["b"] = _packed_along_k(found.tensors["b"], found.tensors["a"].shape[-1])
     for name in swizzled & {"a_scale", "b_scale"} if scale_layout else ():
-        found.tensors[name] = _unswizzled(name, found.tensors, str(scale_layout))
+        found.tensors[name] = _unswizzled(
+            name, found.tensors, str(scale_layout), getattr(problem, name, None)
+        )
     return replace(found, tensors=_fitted(found.tensors, problem)) if problem else found
 
 
-def _unswizzled(name: str, tensors: Mapping[str, Array], layout: str) -> Array:
+def _packed_along_k(b: Array, k: int) -> Array:
+    """A file keeps no strides, so an FP4 B saved as [k/2, n] bytes is first read as [k/2, 2n]."""
+    fp4 = FORMATS["e2m1"]
+    if b.dtype == fp4.dtype and k and 2 * b.shape[-2] == k and b.shape[-1] % 2 == 0:
+        return unpack_along(pack_along(b, -1), fp4, -2)
+    return b
+
+
+def _unswizzled(name: str, tensors: Mapping[str, Array], layout: str, stated: Scaling | None) -> Array:
     stored = tensors[name]
     matrix = tensors["a"] if name == "a_scale" else tensors["b"].mT
-    block = next(
-        (size for format, size in _SCALE_BLOCKS.items() if FORMATS[format].dtype == stored.dtype), 32
-    )
+    usual = USUAL_BLOCK["e4m3" if stored.dtype == FORMATS["e4m3"].dtype else "e8m0"]
+    block = stated.block if stated else usual
+    if block is None:
+        return stored
     with reading(name):
         scales = unswizzle(
             stored.reshape(-1),
@@ -112,7 +116,7 @@ def _unswizzled(name: str, tensors: Mapping[str, Array], layout: str) -> Array:
 
 
 def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
-    """Hold the matrices to the stated problem, and give each its batch axis only if there are batches."""
+    """Hold the tensors to the stated problem, and give each its batch axis only if there are batches."""
     m, n, k = problem.m, problem.n, problem.k
     stated = {"a": (m, k, problem.a_format), "b": (k, n, problem.b_format), "d": (m, n, problem.d_format)}
     for name, (rows, columns, format) in stated.items():
@@ -122,9 +126,24 @@ def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
                 f"{name} is {list(tensor.shape)} of {tensor.dtype},"
                 f" but the problem says {[rows, columns]} of {format}"
             )
+    if (batch := math.prod(tensors["d"].shape[:-2])) != problem.batch:
+        raise InputError(f"d holds {batch} matrices, but the problem says {problem.batch}")
+    _require_stated_scales(tensors, problem)
+    for name in tensors.keys() & {"bias", "alpha_vector"}:
+        if tensors[name].ndim == 1 and not problem.bias_per_column:  # broadcasting would run it along n
+            tensors[name] = tensors[name][:, None]
     if problem.batch != 1:
         return tensors
     return {
         name: tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
         for name, tensor in tensors.items()
     }
+
+
+def _require_stated_scales(tensors: Mapping[str, Array], problem: Problem) -> None:
+    for name, rows, order in (("a_scale", problem.m, 1), ("b_scale", problem.n, -1)):
+        if scaling := getattr(problem, name):
+            shape, grid = tensors[name].shape, scaling.grid(rows, problem.k)
+            found = shape[-2:] if len(shape) > 1 else (math.prod(shape), 1)[::order]
+            if found != grid[::order]:
+                raise InputError(f"{name} is {list(shape)}, but the problem says {list(grid[::order])}")

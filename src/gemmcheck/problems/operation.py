@@ -12,10 +12,16 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, format_of
 from gemmcheck.problems.epilogue import Epilogue
 from gemmcheck.problems.operand import Operand
-from gemmcheck.problems.problem import Problem, require_activation, require_checkable_size
+from gemmcheck.problems.problem import (
+    TILE_SIDES,
+    Problem,
+    is_block_length,
+    require_activation,
+    require_checkable_size,
+)
 
 Tensor = Any  # a NumPy array, a PyTorch tensor or, where it makes sense, a number
-_USUAL_BLOCK = {"e8m0": 32, "e4m3": 16}
+USUAL_BLOCK = {"e8m0": 32, "e4m3": 16}
 
 
 class Terms(TypedDict, total=False):
@@ -30,6 +36,8 @@ class Terms(TypedDict, total=False):
     activation: str | None
     activation_args: tuple[float, ...]
     d_scale: Tensor
+    alpha_vector: Tensor  # hipBLASLt's further factors on alpha
+    c_scale: Tensor  # and on beta
 
 
 @dataclass(frozen=True)
@@ -74,24 +82,27 @@ def operation_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Operation:
     right, b_factor = _operand("b", b, terms.get("b_scale"), shape[:-2])
     if is_complex:
         left, right = _as_real(left, right)
-    c = _numbers("c", terms.get("c"))
-    beta = _numbers("beta", terms.get("beta"))
+
+    def numbers(*names: str) -> dict[str, Array | None]:
+        return {name: _numbers(name, terms.get(name)) for name in names}
+
+    c, beta = numbers("c", "beta").values()
     if beta is None and c is not None:
         raise InputError("c is given without beta; say beta=1 to add it, or beta=0 to ignore it")
     uses_c = beta is not None and bool(beta.any())
     if uses_c and c is None:
         raise InputError("beta is not 0, but there is no c")
     spread = _Spreader(shape, is_complex)
-    factor = spread.product(alpha=_numbers("alpha", terms.get("alpha")), a_scale=a_factor, b_scale=b_factor)
+    factor = spread.product(**numbers("alpha", "alpha_vector"), a_scale=a_factor, b_scale=b_factor)
     twisted = factor is not None and np.iscomplexobj(factor)
     epilogue = Epilogue(
         factor=spread.multiplier(None if factor is None else factor.real),
         twist=spread.multiplier(factor.imag if factor is not None and twisted else None),
-        c=spread.addend(spread.product(beta=beta, c=c) if uses_c else None),
-        bias=spread.addend(spread.product(bias=_numbers("bias", terms.get("bias")))),
+        c=spread.addend(spread.product(beta=beta, **numbers("c_scale"), c=c) if uses_c else None),
+        bias=spread.addend(spread.product(**numbers("bias"))),
         activation=terms.get("activation"),
-        activation_args=tuple(terms.get("activation_args", ())),
-        d_scale=spread.multiplier(spread.product(d_scale=_numbers("d_scale", terms.get("d_scale")))),
+        activation_args=_arguments(terms.get("activation_args")),
+        d_scale=spread.multiplier(spread.product(**numbers("d_scale"))),
     )
     require_activation(epilogue.activation, epilogue.activation_args)
     if is_complex and epilogue.activation:
@@ -121,11 +132,18 @@ def _numbers(name: str, value: Tensor) -> Array | None:
     """As float64, or complex128."""
     if value is None:
         return None
-    array = np.asarray(value) if isinstance(value, int | float | complex | list | tuple) else as_array(value)
+    array = as_array(value)
     if not np.can_cast(array.dtype, np.complex128):
         raise InputError(f"{name} must hold numbers, not {array.dtype}")
     with np.errstate(invalid="ignore"):
         return array.astype(np.complex128 if np.iscomplexobj(array) else np.float64)
+
+
+def _arguments(value: Tensor) -> tuple[float, ...]:
+    numbers = _numbers("activation_args", value)
+    if numbers is not None and (np.iscomplexobj(numbers) or np.isnan(numbers).any()):
+        raise InputError("activation_args must be real numbers")
+    return () if numbers is None else tuple(numbers.ravel().tolist())
 
 
 def _batched(array: Array, batches: tuple[int, ...]) -> Array:
@@ -145,38 +163,51 @@ def _operand(
     values = _batched(k_last(matrix), batches)
     if scale is None:
         return Operand(values), None
-    given = np.asarray(scale, np.float64) if isinstance(scale, int | float | list) else as_array(scale)
+    given = as_array(scale)
+    if given.dtype == np.int64:  # as Python's whole numbers arrive
+        given = given.astype(np.float64)
     scales = given.reshape(-1, 1) if given.ndim < 2 else k_last(given)
     rows, k = values.shape[1:]
-    row_block, block = _block_length(rows, scales.shape[-2]), _block_length(k, scales.shape[-1])
-    if row_block is None or block is None or not _fits(scales.shape[:-2], batches):
-        wanted = "[m] or [m, k/block]" if name == "a" else "[n] or [k/block, n]"
-        raise InputError(
-            f"{name}_scale is {list(given.shape)}, which does not tile {name}, {list(matrix.shape)};"
-            f" give a scalar, {wanted}, unpadded and unswizzled"
-        )
+    span = _span(rows, k, *scales.shape[-2:], may_be_tiles=given.ndim > 1)
+    row_block, block = span or (1, 1)
     if scales.dtype == np.uint8 and (block == 32 or scales.shape[-1] == 1):  # MX scales travel as bytes
         scales = scales.view(FORMATS["e8m0"].dtype)
-    if format_of(scales.dtype).kind not in ("float", "scale"):
+    wanted = "[m] or [m, k/block]" if name == "a" else "[n] or [k/block, n]"
+    misfit = InputError(
+        f"{name}_scale is {list(given.shape)}, which does not tile {name}, {list(matrix.shape)};"
+        f" give a scalar, {wanted}, with block a power of two, unpadded and unswizzled"
+    )
+    if span is None or not _fits(scales.shape[:-2], batches):
+        raise misfit
+    if scales.dtype == np.uint8:
+        raise InputError(f"{name}_scale holds bytes, one per {block} along k; state its format (e4m3, e8m0)")
+    format = format_of(scales.dtype)
+    if format.kind not in ("float", "scale"):
         raise InputError(f"{name}_scale must be real floating point, not {scales.dtype}")
+    if scales.shape[-1] > 1 and not is_block_length(block, format.name):
+        raise misfit
     if scales.shape[-2] != 1:
         scales = scales.repeat(row_block, axis=-2)[..., :rows, :]
     if scales.shape[-1] == 1:
-        if (usual := _USUAL_BLOCK.get(format_of(scales.dtype).name, 0)) < max(k, 1):
+        if (usual := USUAL_BLOCK.get(format.name, 0)) < max(k, 1):
             return Operand(values), k_last(scales.astype(np.float64))
         block = usual
     scales = np.broadcast_to(scales, (*scales.shape[:-2], rows, scales.shape[-1]))
     return Operand(values, _batched(scales, batches), block), None
 
 
-def _block_length(length: int, count: int) -> int | None:
-    """How many of `length` elements share each of `count` scales. The last block may be ragged."""
-    if count <= 1:
-        return max(length, 1) if count or not length else None
-    power_of_two = 1 << (-(-length // count) - 1).bit_length()
-    if -(-length // power_of_two) == count:
-        return power_of_two
-    return length // count if length and length % count == 0 else None
+def _span(rows: int, k: int, down: int, along: int, *, may_be_tiles: bool) -> tuple[int, int] | None:
+    """The rows and the steps along k that share each of `down` × `along` scales. The last may be ragged.
+
+    Few spans are admitted, or scales that are transposed or another operand's would fit one by chance.
+    """
+    if down == along == 1:
+        return 1, max(k, 1)
+    if down == rows:
+        block = 1 << max(-(-k // max(along, 1)) - 1, 0).bit_length()
+        return (1, block) if along in (1, -(-k // block)) else None
+    sides = [side for side in TILE_SIDES if (-(-rows // side), -(-k // side)) == (down, along)]
+    return (sides[0], sides[0]) if sides and may_be_tiles else None
 
 
 def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

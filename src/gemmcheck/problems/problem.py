@@ -14,6 +14,7 @@ REDUCTIONS = ("bf16", "f16")
 ACTIVATIONS = {"relu": (0,), "gelu": (0,), "swish": (0, 1), "clamp": (2,)}  # how many arguments each takes
 FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
 STORAGE_FIELDS = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
+TILE_SIDES = (128, 64, 32, 16)  # of the squares that may share a scale
 _COMPLEX = frozenset({"c64", "c128"})
 _ELEMENTS = (*FLAVOURS, *(name for name in FORMATS if name not in ("tf32", "e8m0")))
 
@@ -31,6 +32,22 @@ class Scaling:
         for name in ("rows", "block"):
             if getattr(self, name) is not None:
                 _require_count(f"a scale's {name}", getattr(self, name), least=1)
+        # Only these can be told from a scale's shape, which is all that a tensor file records.
+        per_row = self.rows == 1 and (self.block is None or is_block_length(self.block, self.format))
+        if not (per_row or (self.rows == self.block and self.block in (None, *TILE_SIDES))):
+            raise InputError(
+                f"no {self.format} scale spans {self.rows or 'all'} rows by {self.block or 'all'} along k;"
+                " use 1 row by a power of two (16 or more, unless f32), or a square of 16, 32, 64 or 128"
+            )
+
+    def grid(self, rows: int, k: int) -> tuple[int, int]:
+        """How many scales cover an operand's rows, and its k."""
+        return -(-rows // self.rows) if self.rows else 1, -(-k // self.block) if self.block else 1
+
+
+def is_block_length(length: int, scale_format: str) -> bool:
+    """A shorter block of 8-bit scales would be padding taken for data."""
+    return length.bit_count() == 1 and (length >= 16 or FORMATS[scale_format].bits > 8)
 
 
 def require_one_of(what: str, name: object, valid: Collection[str]) -> None:
@@ -173,6 +190,11 @@ class Problem:
                 object.__setattr__(self, f"ld{tensor}", None)
             if self.batch <= 1 or getattr(self, f"stride_{tensor}") == (ld or rows) * columns:
                 object.__setattr__(self, f"stride_{tensor}", None)
+
+    @property
+    def vector_shape(self) -> tuple[int, int]:
+        """Of the bias and the alpha vector."""
+        return (1, self.n) if self.bias_per_column else (self.m, 1)
 
     def stored_shape(self, tensor: str) -> tuple[int, int]:
         """Rows and columns of `a`, `b`, `c` or `d` as it lies in column-major memory."""

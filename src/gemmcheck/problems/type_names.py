@@ -207,12 +207,12 @@ def _block_scale(suffix: str) -> Fields | None:
     if not (match := _BLOCK_SCALE.fullmatch(suffix)):
         return None
     element = _BY_LETTER[match["letter"] or "E8"]
-    rows = int(match["rows"] or 1) or None
+    rows = int(match["rows"] or 1)
     return {f"{match['side'].lower()}_scale": Scaling(OCP.get(element, element), rows, int(match["block"]))}
 
 
 def _block_scale_suffix(side: str, scale: Scaling | None) -> str:
     if scale is None or scale.block is None:
         return ""
-    rows = "" if scale.rows == 1 else f"R{scale.rows or 0}"
+    rows = "" if scale.rows == 1 else f"R{scale.rows}"
     return f"_MX{side}{_LETTERS[scale.format]}B{scale.block}{rows}"

@@ -83,7 +83,7 @@ def _matrix(path: Path, name: str, problem: Problem) -> Array:
 
 
 def _vector(path: Path, name: str, problem: Problem, format: Format) -> Array:
-    shape = (1, problem.n) if problem.bias_per_column else (problem.m, 1)
+    shape = problem.vector_shape
     size = math.prod(shape)
     elements = _elements(path, format, [size, problem.batch * size], f"{name} ({size} long)")
     return elements.reshape(*_batches(elements, size, problem), *shape)
@@ -101,9 +101,7 @@ def _scales(
     format, name = format_named(scaling.format), f"{operand}_scale"
     if scaling.rows is None and scaling.block is None:
         return _elements(path, format, [1], name).reshape(())
-    length = problem.m if operand == "a" else problem.n
-    rows = -(-length // scaling.rows) if scaling.rows else 1
-    blocks = -(-problem.k // scaling.block) if scaling.block else 1
+    rows, blocks = scaling.grid(problem.m if operand == "a" else problem.n, problem.k)
     k_contiguous = storage_of(problem, operand).transposed == (operand == "a")
     what = f"{name} ({rows}×{blocks})"
     if scaling.block and layout:

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 
 from gemmcheck.errors import InputError
-from gemmcheck.problems.importers.bench_settings import STRAY, Settings, fill_from_settings, settings_of
+from gemmcheck.problems.importers.bench_settings import (
+    STRAY,
+    Settings,
+    fill_from_settings,
+    scale_layout_of,
+    settings_of,
+)
 from gemmcheck.problems.importers.delimited import cells
 from gemmcheck.problems.importers.entries import Entries
 from gemmcheck.problems.problem import Problem
@@ -55,8 +61,17 @@ def read_bench_log(source: str, entries: Entries) -> None:
 def parse_command(command: str) -> Problem:
     """The problem of one hipblaslt-bench command line, with or without the program's name."""
     fields: Fields = {}
-    fill_from_settings(_settings(_PROGRAM.split(command.replace("\\\n", " "))[-1]) or (), fields)
+    fill_from_settings(_command_settings(command), fields)
     return Problem(**fields)
+
+
+def command_scale_layout(command: str) -> str | None:
+    """The swizzle that such a command line names, which is no part of its problem."""
+    return scale_layout_of(_command_settings(command))
+
+
+def _command_settings(command: str) -> Settings:
+    return _settings(_PROGRAM.split(command.replace("\\\n", " "))[-1]) or ()
 
 
 def row_settings(header: list[str], row: list[str]) -> Settings:

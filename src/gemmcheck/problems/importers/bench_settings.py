@@ -56,11 +56,12 @@ _COMPUTE_TYPES = {
     **dict.fromkeys(("f64_r", "d"), ("f64", None)),
     **{"i32_r": ("i32", None), "f16_r": ("f16", None), "f32_c": ("c64", None), "f64_c": ("c128", None)},
 }
+_SWIZZLED = "1001"
 _SCALE_MODES = {
     **dict.fromkeys(("0", "false", "none")),
     **dict.fromkeys(("1", "true", "s", "scalar"), SCALAR),
     **dict.fromkeys(("2", "v", "vector"), VECTOR),
-    **{"3": MX, "1001": MX, "4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "6": NVFP4},
+    **{"3": MX, _SWIZZLED: MX, "4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "6": NVFP4},
 }
 _REPRODUCIBLE = ("hpl", "rand_int", "trig_float")
 
@@ -89,6 +90,16 @@ def fill_from_settings(settings: Settings, fields: Fields) -> None:
     fields.update(
         padded_storage(fields, asked, keep_strides=values.switch("any_stride", options["any_stride"]))
     )
+
+
+def scale_layout_of(settings: Settings) -> str | None:
+    """How the bench holds the block scales, if not plainly."""
+    modes = {mode for name, mode in settings if name in ("scalea", "scaleb")}
+    if _SWIZZLED not in modes:
+        return None
+    if any((scale := _scale("scale", mode)) and scale.block for mode in modes - {_SWIZZLED}):
+        raise InputError("block scales that are swizzled for only one of A and B cannot be read")
+    return "gfx950"
 
 
 def _refuse(settings: Settings, options: Mapping[str, str]) -> None:

@@ -62,8 +62,7 @@ def _matrix(problem: Problem, name: str, format: Format, shift: int = 0) -> Arra
 
 
 def _scales(problem: Problem, name: str, scaling: Scaling, shift: int) -> Array:
-    rows = -(-(problem.m if name == "a" else problem.n) // scaling.rows) if scaling.rows else 1
-    blocks = -(-problem.k // scaling.block) if scaling.block else 1
+    rows, blocks = scaling.grid(problem.m if name == "a" else problem.n, problem.k)
     shape: tuple[int, ...] = (rows, blocks) if name == "a" else (blocks, rows)
     if scaling.block:
         shape = (problem.batch, *shape)
@@ -75,7 +74,7 @@ def _epilogue_terms(problem: Problem) -> dict[str, Array]:
     def factors(name: str, shape: tuple[int, ...] = ()) -> Array:
         return random.pick(_EIGHTHS.astype(np.float32), shape, _stream(problem, name))
 
-    vector = (1, problem.n) if problem.bias_per_column else (problem.m, 1)
+    vector = problem.vector_shape
     terms = {}
     if problem.alpha_vector or problem.alpha != 1:
         terms["alpha"] = np.float64(problem.alpha) * (factors("alpha", vector) if problem.alpha_vector else 1)
