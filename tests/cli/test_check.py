@@ -75,6 +75,14 @@ def test_raw_bits_need_their_format(check):
     assert check("gemm.npz", "--format=a=bf16", "--format=b=bf16")[0] == 0
 
 
+def test_bits_in_integers_are_never_added_as_numbers(check):
+    bias = C[0].astype(ml_dtypes.bfloat16)
+    np.savez("gemm.npz", a=A, b=B, d=A @ B + bias.astype(np.float32), bias=bias.view(np.uint16))
+    status, printed = check("gemm.npz")
+    assert (status, "tensor 'bias': holds uint16 items" in printed) == (2, True)
+    assert check("gemm.npz", "--format=bias=bf16")[0] == 0
+
+
 def test_a_tensilelite_dump_takes_its_shape_from_the_bench_command(check, tmp_path):
     for name, stored in {"A": A, "B": B.T, "C": C.T, "D": (2 * A @ B + 2 * C).T}.items():
         stored.tofile(f"tensor_{name}.bin")

@@ -65,6 +65,12 @@ def in_format(array: Array, format: Format | None) -> Array:
     return array.view(format.dtype)
 
 
+def require_numbers(array: Array) -> None:
+    """No format has these integer types, so they can only carry another's bits."""
+    if array.dtype.name in ("uint8", "uint16", "int16"):
+        raise format_needed(array)
+
+
 def format_needed(array: Array) -> InputError:
     """The error that asks what raw bits stand for."""
     fitting = ", ".join(row.name for row in FORMATS.values() if _fits(array, row)) or "none fits"

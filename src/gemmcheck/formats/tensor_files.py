@@ -9,7 +9,7 @@ from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array, format_named
 from gemmcheck.formats.numpy_files import read_npy, read_npz
-from gemmcheck.formats.raw import format_needed, in_format, reading
+from gemmcheck.formats.raw import in_format, reading, require_numbers
 from gemmcheck.formats.safetensors_file import read_safetensors, write_safetensors
 from gemmcheck.formats.torch_files import read_aiter, read_pt
 from gemmcheck.provenance.atomic import atomic_path
@@ -58,8 +58,8 @@ def read_tensor(path: str | os.PathLike[str], name: str, format: str | None = No
         key = next(iter(tensors)) if len(tensors) == 1 else _key(tensors, name)
         if key is None:
             raise unknown_name("tensor", name, tensors)
-        if format is None and tensors[key].dtype.name in ("uint8", "uint16", "int16"):
-            raise format_needed(tensors[key])
+        if format is None:
+            require_numbers(tensors[key])
         return _typed(tensors, key, format)
 
 

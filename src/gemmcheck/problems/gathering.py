@@ -9,7 +9,7 @@ from typing import Any
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array
 from gemmcheck.formats.packing import pack_along, unpack_along
-from gemmcheck.formats.raw import reading
+from gemmcheck.formats.raw import reading, require_numbers
 from gemmcheck.formats.swizzle import scale_layout_named, unswizzle
 from gemmcheck.formats.tensor_files import has_header, read_tensor, read_tensors
 from gemmcheck.problems.dumps.folders import read_dump
@@ -61,6 +61,9 @@ def gather(
         file = read_tensors(source, formats)
         with reading(source):
             tensors = {name: tensor for name in TENSORS if (tensor := file.find(name)) is not None}
+        for name in sorted(tensors.keys() - files.keys() - {"a_scale", "b_scale"}):  # MX scales may be bytes
+            with reading(f"{source}: tensor {name!r}"):
+                require_numbers(tensors[name])
         unused = [key for key in file.tensors if key.lower() not in TENSORS]
         unused += [key for key in file.metadata if key.lower() in TENSORS]  # text, where a tensor is needed
         found = Gathered(tensors, file.metadata, {}, tuple(unused))

@@ -58,9 +58,9 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
         if name == "c" and in_place:
             missing[name] = f"D overwrote C in {_IN_PLACE}, and beta is not 0; dump again with CEqualD off"
         elif name not in files:
-            missing[name] = (
-                f"the folder has no {names[name][0]}" if name in names else "this dump never holds it"
-            )
+            is_factor = name in ("a_scale", "b_scale") and not getattr(problem, name).block
+            is_dumped = name in names and not is_factor
+            missing[name] = f"the folder has no {names[name][0]}" if is_dumped else "this dump never holds it"
         else:
             with reading(files[name]):
                 if is_text:
