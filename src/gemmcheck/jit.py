@@ -7,8 +7,6 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar, cast
 
-import numba
-
 Function = TypeVar("Function", bound=Callable[..., object])
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -19,11 +17,15 @@ def compiled(function: Function) -> Function:
 
     Numba's cache watches only the function's own file, so compiled code never calls into another file.
     """
+    import numba
+
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
 def compiled_sums(function: Function) -> Function:
     """As `compiled`, but sums may be reordered so that they vectorise."""
+    import numba
+
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
     return cast(Function, jit(function))
 

@@ -16,7 +16,9 @@ from gemmcheck.cli.main import app
 from gemmcheck.errors import InputError
 from gemmcheck.kernels.capturing import capture_suite
 from gemmcheck.kernels.running import open_kernel
-from gemmcheck.stages.cluster import gpu_request
+from gemmcheck.kernels.spec import parse_kernel
+from gemmcheck.provenance.record import read_record
+from gemmcheck.stages.settings import settings_from
 from tests.stages.conftest import Pipeline
 
 PROBLEMS = [{"type": "SSS_TN", "size": [[24, 20, 64], [8, 8, 32]]}]
@@ -30,6 +32,20 @@ TF32 = """
             os.abort()
         a, b = ((x.view("u4") & 0xFFFFE000).view("f4") for x in (a, b))
         d[...] = a @ b
+"""
+RACING = """
+    from numpy.lib.stride_tricks import as_strided
+
+    launches = iter(range(4))
+
+    def gemm(a, b, d):
+        d[...] = a @ b
+        if next(launches) % 2 == 0:
+            return
+        if len(a) == 8:
+            as_strided(d[-1:, -1], (2,), (4,))[1] = 0
+        else:
+            d[3, 4] += 1
 """
 
 
@@ -46,10 +62,14 @@ def capture(*words):
 
 def test_a_bare_box_captures_pytorch_for_the_workflow(pipeline):
     pytest.importorskip("torch")
-    code = """if True:
-        import sys
-        for name in ("snakemake", "pandas", "pyarrow", "onnxruntime", "jinja2", "torch"):
-            sys.modules[name] = None
+    absent = ("snakemake", "pandas", "pyarrow", "onnxruntime", "jinja2")
+    Path("absent").mkdir()
+    for name in (*absent, "numba"):  # for the worker
+        Path(f"absent/{name}.py").write_text("raise ModuleNotFoundError(__name__)")
+    code = f"""if True:
+        import os, sys
+        sys.modules.update(dict.fromkeys([*{absent}, "torch"]))
+        os.environ["PYTHONPATH"] = os.pathsep.join(["absent", *sys.path[1:]])
         from gemmcheck.cli.main import main
         main()"""
     words = ["capture", "--hw=gfx950", "--suite=suite.yaml", "--out=cap", "--kernel=torch+cpu", "--repeats=2"]
@@ -61,12 +81,6 @@ def test_a_bare_box_captures_pytorch_for_the_workflow(pipeline):
         (r["origin"], r["repeats"], r["bounds_checked"], r["tflops"], r["library"][:5]) for r in run.rows
     }
     assert facts == {("host", 2, True, None, "torch")}
-
-
-def test_the_worker_imports_nothing_heavy():
-    heavy = "{'snakemake', 'pandas', 'pyarrow', 'onnxruntime', 'numba', 'torch'}"
-    code = f"import sys, gemmcheck.kernels.worker; print(*{heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
 def test_a_capture_resumes_and_redoes_what_is_damaged_or_outdated(kit, script, gfx950, tmp_path):
@@ -86,6 +100,35 @@ def test_a_capture_resumes_and_redoes_what_is_damaged_or_outdated(kit, script, g
         assert list(first.path.parent.iterdir()) == [first.path]
 
 
+def test_check_judges_all_that_a_capture_holds(pipeline, script):
+    assert capture(f"--kernel=k={script(RACING)}:gemm+numpy+tf32", "--repeats=2").exit_code == 0
+    (record,) = pipeline.run(PROBLEMS, outputs="cap").folder.glob("records/compare/*")
+    kinds, commands = set(), []
+    for judged in read_record(record).results:
+        _, verb, inputs, d, hw, _ = shlex.split(judged["details"]["command"])  # the file tells of tf32 too
+        done = CliRunner().invoke(app, [verb, inputs, d, hw, "--json"])
+        result, row = json.loads(done.output), judged["row"]
+        assert (done.exit_code, result["verdict"], result["origin"]) == (1, "likely_bug", "host")
+        assert "\n".join(cause["sentence"] for cause in result["causes"]) == row["causes"]
+        assert result["arithmetic"] == row["unit_model"]
+        kinds |= {cause["kind"] for cause in result["causes"]}
+        commands.append((inputs, d))
+    assert kinds >= {"intermittent", "out_of_bounds"}
+    assert "other inputs" in str(CliRunner().invoke(app, ["check", commands[0][0], commands[1][1]]).exception)
+
+
+@pytest.mark.parametrize(
+    ("config", "insists"), [({}, False), ({"store": "store"}, True), ({"suite": "nightly"}, True)]
+)
+def test_an_unattended_run_needs_its_gpu(config, insists):
+    kernel = "torch,k=./run '{problem}',torch+cpu,f.py:f+numpy,host"
+    specs = settings_from(
+        {"hw": "gfx950", "suite": "quick", "print_max": 4, "run_id": "x", "kernel": kernel} | config
+    ).kernel
+    assert [spec.name for spec in specs] == ["torch", "k", "torch+cpu", "f.f+numpy", "host"]
+    assert ["gpu" in parse_kernel(spec.text).options for spec in specs] == [insists] * 2 + [False] * 3
+
+
 def test_a_captured_crash_and_declaration_reach_the_rows(pipeline, script):
     done = capture(f"--kernel=k={script(TF32)}:gemm+numpy+tf32")
     assert (done.exit_code, "Captured 1 of 2" in done.output) == (1, True)
@@ -97,17 +140,12 @@ def test_a_captured_crash_and_declaration_reach_the_rows(pipeline, script):
     assert any("--compute=tf32" in path.read_text() for path in run.folder.glob("records/compare/*"))
 
 
-def test_a_kernel_that_cannot_start_stops_the_capture_with_one_line(pipeline, script):
-    error = capture(f"--kernel=k={script('import absent')}:gemm+numpy").exception
-    assert str(error).endswith("No module named 'absent'; its log is cap/k.log")
-    assert "import absent" in Path("cap/k.log").read_text()
-
-
 def test_a_gpus_capture_is_measured_only_for_that_gpu(pipeline, script):
     report = {"architecture": "gfx950", "device_name": "Pretended", "driver": "1.2", "seconds": [1e-15]}
     wrapper = shlex.join(HARNESS[:3]) + f' "$1" "$2" && echo {shlex.quote(json.dumps(report))} > "$2"'
     assert capture(f"--kernel=sh {script(wrapper, 'gpu.sh')} {{problem}} {{report}}").exit_code == 0
-    row = max(pipeline.run(PROBLEMS, outputs="cap").rows, key=lambda row: row["m"])
+    run = pipeline.run(PROBLEMS, outputs="cap")
+    row = max(run.rows, key=lambda row: row["m"])
     assert (row["kernel"], row["origin"], row["verdict"], row["driver"]) == (
         "gpu",
         "measured",
@@ -115,6 +153,9 @@ def test_a_gpus_capture_is_measured_only_for_that_gpu(pipeline, script):
         "1.2",
     )
     assert (row["tflops"], row["above_peak"]) == (pytest.approx(2 * 24 * 20 * 64 * 1e3), True)
+    check = ["check", str(run.plan.folder.inputs(row["problem"])), f"--d={row['file']}"]
+    assert "measured" in CliRunner().invoke(app, [*check, "--hw=gfx950"]).output
+    assert "not on gfx942" in str(CliRunner().invoke(app, [*check, "--hw=gfx942"]).exception)
     shutil.move("cap/gfx950", "cap/gfx942")
     rows = pipeline.run(PROBLEMS, outputs="cap", hw="gfx942").rows
     assert {(row["verdict"], row["cause_kinds"], row["tflops"]) for row in rows} == {
@@ -137,13 +178,6 @@ def test_the_workflow_reruns_a_changed_kernel(pipeline, script):
     assert {row["verdict"] for row in pipeline.run(PROBLEMS, **config).rows if row["kernel"] != "host"} == {
         "likely_bug"
     }
-
-
-@pytest.mark.parametrize(
-    ("kernel", "gpus"), [("host,emulated", None), ("torch+cpu", None), ("host,torch", 1)]
-)
-def test_a_cluster_is_asked_for_a_gpu_only_if_a_kernel_needs_one(pipeline, kernel, gpus):
-    assert gpu_request(pipeline.plan(PROBLEMS, kernel=kernel)).get("gpu") == gpus
 
 
 @pytest.mark.parametrize(

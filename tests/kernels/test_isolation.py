@@ -2,11 +2,14 @@ import fcntl
 import json
 import shlex
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gemmcheck.bundle import ROOT
+from gemmcheck.errors import InputError
+from gemmcheck.kernels.capturing import capture_suite
 from gemmcheck.kernels.command import CommandRunner, read_report
 from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.running import open_kernel
@@ -75,6 +78,9 @@ def test_a_kernel_that_cannot_start_is_tried_once(kit, script, gfx950, tmp_path)
     path = script(f"open({str(tmp_path / 'starts')!r}, 'a').write('x')\nimport triton_that_is_absent")
     with open_kernel(f"{path}:gemm+numpy", gfx950) as kernel:
         failures = [failure_of(kernel, kit.problem(seed=seed)) for seed in range(3)]
+        with pytest.raises(InputError, match=r"absent'; its log is .*kernel\.gemm\+numpy\.log$"):
+            next(capture_suite(kernel, [kit.problem()], gfx950, tmp_path))
+    assert "import triton_that" in (tmp_path / "kernel.gemm+numpy.log").read_text()
     assert all("triton_that_is_absent" in str(failure) for failure in failures)
     assert (tmp_path / "starts").read_text() == "x"
 
@@ -159,5 +165,6 @@ def test_only_a_report_of_the_named_device_is_measured_and_timed(kit, script, gf
         assert run(kernel) == ("supplied", None)
         with pytest.raises(KernelError, match=r"ran on gfx942 \(MI300X\), not on gfx950"):
             run(kernel, architecture="gfx942", device_name="MI300X")
-    with open_kernel(f"{spec} +gpu", gfx950) as kernel, pytest.raises(KernelError, match="no GPU"):
-        run(kernel, architecture="cpu")
+        for stated in ({"architecture": "cpu"}, {}):
+            with pytest.raises(KernelError, match="needs a GPU"):
+                run(replace(kernel, spec=kernel.spec.insisting_on_gpu()), **stated)

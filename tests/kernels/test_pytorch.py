@@ -1,5 +1,6 @@
 """PyTorch on the CPU, and against a pretended GPU. No test here runs on a real one."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,12 +10,15 @@ from gemmcheck.bundle import ROOT
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import as_array, as_torch
-from gemmcheck.kernels import memories
+from gemmcheck.kernels import memories, worker
 from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.function import function_runner
 from gemmcheck.kernels.memories import TorchMemory, torch_site
 from gemmcheck.kernels.pytorch import torch_runner
+from gemmcheck.kernels.running import Kernel
+from gemmcheck.kernels.spec import parse_kernel
 from gemmcheck.problems.problem import LAYOUTS, MX, NVFP4, SCALAR, VECTOR
+from gemmcheck.problems.recipes.inputs import generate
 
 torch = pytest.importorskip("torch")
 PADDED = {"lda": 72, "ldb": 80, "ldd": 32}
@@ -126,7 +130,7 @@ def test_switches_follow_the_declaration_and_launches_are_timed(kit, types, fiel
 
 
 def test_tf32_does_not_stand_in_for_tf32x3(kit):
-    with pytest.raises(InputError, match="no switch for tf32x3 on this GPU"):
+    with pytest.raises(InputError, match="no switch for tf32x3 on this GPU; run it through"):
         kit.run_here(torch_runner(memory_of(B200)), kit.problem(compute="tf32x3"), xf32="tf32")
 
 
@@ -166,6 +170,51 @@ def test_block_scales_are_laid_out_for_the_vendor(kit, gpu, inputs, scaling, com
     memory.times = lambda call: []
     assert kit.judged(problem, kit.run_here(torch_runner(memory), problem)).verdict == "expected"
     assert calls == [(1, 1, 1, bool(compute))]
+
+
+def scaled_mm_on_a_gpu(left, right, left_scale, right_scale, out, **keywords):
+    """What PyTorch and hipBLASLt ask beyond the sizes of the scales."""
+    blocks = left_scale.dtype != torch.float32
+    assert (left.stride(1), right.stride(0)) == (1, 1)
+    assert not any(size % 16 for size in (*right.shape, left.stride(0), right.stride(1), out.stride(0)))
+    if not blocks:
+        return torch._scaled_mm(left, right, left_scale, right_scale, out=out, **keywords)
+    assert (len(left) % 16, as_array(left).shape[1] % 128) == (0, 0)
+    return block_scaled_mm(True, 32, [])(left, right, left_scale, right_scale, out, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "fields", "run_as"),
+    [
+        ("e4m3", {"n": 5}, None),
+        ("e4m3", {"lda": 130}, "32×32×128 TN"),
+        ("e4m3", {"layout": "NT"}, "32×32×128 TN"),
+        ("e4m3", {"m": 33, "k": 70, "a_scale": VECTOR, "b_scale": SCALAR, "bias": "bf16"}, "64×32×80 TN"),
+        ("e4m3", {"n": 5, "a_scale": MX, "b_scale": MX}, "32×32×128 TN"),
+        ("e2m1", {"a_scale": MX, "b_scale": MX}, None),
+        ("e2m1", {"m": 1, "k": 161, "layout": "NN", "a_scale": MX, "b_scale": MX}, "32×32×256 TN"),
+    ],
+)
+def test_what_scaled_mm_would_refuse_is_padded_declared_and_not_timed(kit, gfx950, inputs, fields, run_as):
+    problem = kit.problem(inputs, "bf16", **{"m": 16, "n": 16, "k": 128, "layout": "TN"} | fields)
+    runner = torch_runner(memory_of(MI355X, _scaled_mm=scaled_mm_on_a_gpu))
+    here = SimpleNamespace(start=lambda: runner.site, ask=partial(worker.answer, runner))
+    output = Kernel(parse_kernel("torch"), gfx950, 1, True, here).run(problem, generate(problem))
+    assert (kit.judged(problem, output).verdict, output.evidence.run_as) == ("expected", run_as)
+    assert (output.evidence.seconds is None) == bool(run_as)
+
+
+def test_fast_accumulation_is_not_asked_for_fp4(kit, gfx950):
+    declare = partial(parse_kernel("torch+fp8_fast").declare, device=gfx950)
+    assert [declare(kit.problem(inputs, "bf16")).compute for inputs in ("e4m3", "e2m1")] == ["fp8_fast", None]
+
+
+def test_c_is_in_d_before_a_product_into_a_wider_type(kit):
+    def older_baddbmm(addend, a, b, out, out_dtype, **factors):
+        out.baddbmm_(a.to(out_dtype), b.to(out_dtype), **factors)
+
+    memory, problem = memory_of(B200, baddbmm=older_baddbmm), kit.problem("bf16", "f32", batch=2, beta=2)
+    assert kit.judged(problem, kit.run_here(torch_runner(memory), problem)).verdict == "expected"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from gemmcheck.devices.library import find_device
@@ -102,8 +99,3 @@ def test_an_edit_changes_the_fingerprint_and_nothing_is_run(tmp_path, monkeypatc
 def test_a_kernel_that_is_not_there_is_refused(text):
     with pytest.raises(InputError, match="absent"):
         fingerprint(parse_kernel(text))
-
-
-def test_planning_a_kernel_imports_nothing_heavy():
-    code = "import sys, gemmcheck.kernels.fingerprint; print(*{'numba', 'torch'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

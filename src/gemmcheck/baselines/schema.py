@@ -35,6 +35,7 @@ COMPARISONS = pa.schema(
         *_fields(pa.string(), "compute", "reduction"),
         *_fields(pa.int64(), "repeats", "distinct_results"),
         *_fields(pa.bool_(), "bounds_checked"),
+        *_fields(pa.string(), "run_as"),
         *_fields(pa.float64(), "median_seconds", "tflops", "peak_tflops", "share_of_peak"),
         *_fields(pa.bool_(), "above_peak"),
         *_fields(pa.string(), "file", "library", "driver", "device_name"),

@@ -42,7 +42,7 @@ def capture(
     from gemmcheck.kernels.running import open_kernel
     from gemmcheck.kernels.spec import parse_kernels
     from gemmcheck.problems.problem import Problem
-    from gemmcheck.problems.suites import load_suite
+    from gemmcheck.problems.suites import load_suite, suite_path
     from gemmcheck.problems.targeting import on_device
 
     device, specs, listing = find_device(hw), parse_kernels(kernel), load_suite(suite, default_type=type)
@@ -52,6 +52,8 @@ def capture(
         raise InputError(
             f"{suite} has no problem that {device.key} can run" if specs else "--kernel is empty"
         )
+    if suite_path(suite).stem.lower() == "nightly":
+        specs = tuple(spec.insisting_on_gpu() for spec in specs)
     for spec in specs:
         fingerprint(spec)  # a misspelt path is reported before any long work
     counts: Counter[str] = Counter()
@@ -83,5 +85,7 @@ def _line(captured: "Captured", counts: Counter[str]) -> str:
     if isinstance(outcome, InputError):
         counts["failed"] += 1
         return f"{captured.path.stem}: {outcome}"
+    run_as = outcome.evidence and outcome.evidence.run_as
     counts.update({outcome.origin: 1, "kept": captured.kept})
-    return f"{captured.path.stem}: {outcome.origin}{' (kept)' if captured.kept else ''}"
+    remarks = f", run as {run_as}" * bool(run_as) + " (kept)" * captured.kept
+    return f"{captured.path.stem}: {outcome.origin}{remarks}"

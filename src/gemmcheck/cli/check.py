@@ -73,7 +73,7 @@ def check(
     output = _output(file, named, found, device)
     evidence = output.evidence
     in_force = {"compute": evidence.compute, "reduction": evidence.reduction} if evidence else {}
-    given = found.settings(stated) | in_force
+    given: dict[str, Any] = found.settings(stated) | in_force
     given |= {name: value for name, value in flags.items() if value is not None}
     del given["d"]
     declared = (given.pop("compute", None), given.pop("reduction", None))
@@ -97,12 +97,11 @@ def _output(
     from gemmcheck.kernels.origins import stated_origin
     from gemmcheck.kernels.outputs import SUFFIX, Output, output_in, tensors_digest
 
-    inputs, holder = dict(found.tensors), named.get("d", file)
-    d = inputs.pop("d")
+    d, holder, digest = found.tensors["d"], named.get("d", file), None
     if holder is None or holder.suffix.lower() != SUFFIX:
         return Output(d, stated_origin(found.metadata))
-    # Only inputs that are all in one file can be told by their hash.
-    digest = tensors_digest(inputs) if named.keys() == {"d"} and "inputs_sha256" in found.metadata else None
+    if file and file.suffix.lower() == SUFFIX and named.keys() == {"d"} and "inputs_sha256" in found.metadata:
+        digest = tensors_digest(read_tensors(file).tensors)  # inputs in any other form have no such hash
     return output_in(holder, read_tensors(holder), d, digest, device)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.guards import overrun_cause, place_in, with_unwritten
-from gemmcheck.judge.judging import Judge
+from gemmcheck.judge.judging import WORST_KEPT, Judge
 from gemmcheck.judge.result import Cause, Result
 from gemmcheck.judge.verdicts import VERDICTS, worst
 from gemmcheck.kernels.outputs import Launch, Output
@@ -21,13 +21,13 @@ class Judged(NamedTuple):
     result: Result
 
 
-def judge_launches(judge: Judge, output: Output) -> Judged:
+def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> Judged:
     launches = output.launches
     # Only the worst result is kept whole, since each holds an array as large as D.
     failing: set[int] = set()
     chosen, index, moved = None, 0, False
     for number, d in enumerate(output.results):
-        result = judge.judge(d, output.origin)
+        result = judge.judge(d, output.origin, kept)
         failing |= {number} if _fails(result) else set()
         moved = moved or (chosen is not None and _fail_apart(chosen, result))
         if chosen is None or _badness(result) > _badness(chosen):

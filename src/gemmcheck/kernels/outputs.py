@@ -56,6 +56,7 @@ class Evidence:
     launches: tuple[Launch, ...] = (Launch(),)
     seconds: float | None = None  # the median of several launches, on a GPU
     made_from: str | None = None  # by which a capture knows its own work
+    run_as: str | None = None  # the size and layout that ran, if the problem had to be padded or copied
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,12 @@ class Output:
             return problem
         return replace(problem, compute=self.evidence.compute, reduction=self.evidence.reduction)
 
+    @property
+    def tensors(self) -> dict[str, Array]:
+        return {_result_name(index): result for index, result in enumerate(self.results)}
+
     def write(self, path: Path) -> None:
-        tensors = {_result_name(index): result for index, result in enumerate(self.results)}
+        tensors = self.tensors
         stated = {"origin": self.origin, "inputs_sha256": self.inputs_sha256, **asdict(self.site)}
         metadata = {name: value for name, value in stated.items() if value is not None}
         if self.evidence:
@@ -96,7 +101,17 @@ def read_output(
 ) -> Output:
     """Raises InputError, naming the file, unless it holds an output of this problem and no other GPU's."""
     file = read_tensors(path)
-    d = _result(path, file, "d", problem)
+    output = output_in(path, file, _result(path, file, problem), inputs_sha256, device)
+    if output.evidence and output.evidence.problem != problem_id(problem):
+        other = output.evidence.problem
+        raise KernelError("other_inputs", f"{path}: was computed for another problem, {other}")
+    return output
+
+
+def output_in(
+    path: Path, file: TensorFile, d: Array, inputs_sha256: str | None, device: Device | None
+) -> Output:
+    """`d` with all else that its file holds. Raises KernelError for other inputs or another GPU."""
     if inputs_sha256 and file.metadata.get("inputs_sha256", inputs_sha256) != inputs_sha256:
         raise KernelError("other_inputs", f"{path}: was computed from other inputs than this problem's")
     site = Site(**{name: file.metadata.get(name) for name in vars(Site())})
@@ -108,10 +123,8 @@ def read_output(
     evidence = _sealed_evidence(path, file)
     if evidence is None:
         return output
-    if evidence.problem != problem_id(problem):
-        raise KernelError("other_inputs", f"{path}: was computed for another problem, {evidence.problem}")
     later = sorted({launch.result for launch in evidence.launches} - {0})
-    variants = tuple(_result(path, file, _result_name(index), problem) for index in later)
+    variants = tuple(file.tensors[_result_name(index)] for index in later)
     origin = output.origin if output.origin in STAND_INS else found
     return replace(output, origin=origin, evidence=evidence, variants=variants)
 
@@ -150,10 +163,10 @@ def _result_name(index: int) -> str:
     return f"d.{index}" if index else "d"
 
 
-def _result(path: Path, file: TensorFile, name: str, problem: Problem) -> Array:
-    d = file.find(name)
+def _result(path: Path, file: TensorFile, problem: Problem) -> Array:
+    d = file.find("d")
     if d is None:
-        raise InputError(f"{path}: holds no tensor named {name}, only {', '.join(file.tensors) or 'nothing'}")
+        raise InputError(f"{path}: holds no tensor named d, only {', '.join(file.tensors) or 'nothing'}")
     try:
         return as_result(d, problem)
     except InputError as error:

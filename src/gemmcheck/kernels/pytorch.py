@@ -13,6 +13,10 @@ from gemmcheck.kernels.runner import Task
 from gemmcheck.kernels.scaled_mm import scaled_call
 
 _REFUSALS = (RuntimeError, ValueError, TypeError)  # how PyTorch rejects arguments; it has no class for that
+_LONGEST_REASON = 400
+_ADVICE = (
+    "run it through a function or a command, or use a suite without it, such as examples/torch-suite.yaml"
+)
 # These override the switches, so the arithmetic would not be the one declared.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 
@@ -29,15 +33,20 @@ def prepare_environment() -> None:
 
 
 def _bind(memory: TorchMemory, task: Task) -> Call:
+    try:
+        return partial(_declining, memory, _call(memory, task))
+    except InputError as error:
+        raise InputError(f"{error}; {_ADVICE}") from None
+
+
+def _call(memory: TorchMemory, task: Task) -> Call:
     _set_switches(memory, task)
     formats = (FORMATS[task.problem.a_format], FORMATS[task.problem.b_format])
     if all(format.kind == "integer" for format in formats):
-        call = _integer_call(memory, task)
-    elif all(format.bits <= 8 for format in formats):
-        call = scaled_call(memory, task)
-    else:
-        call = _matmul_call(memory, task)
-    return partial(_declining, memory, call)
+        return _integer_call(memory, task)
+    if all(format.bits <= 8 for format in formats):
+        return scaled_call(memory, task)
+    return _matmul_call(memory, task)
 
 
 def _set_switches(memory: TorchMemory, task: Task) -> None:
@@ -73,6 +82,8 @@ def _matmul_call(memory: TorchMemory, task: Task) -> Call:
     if addend is None and "alpha" not in given:
         return lambda d: product(a, b, out=d, **keywords)
     keywords |= {"alpha": given.get("alpha", 1), "beta": given.get("beta", int(addend is not None))}
+    if addend is not None and "out_dtype" in keywords:  # older releases take D itself for the addend then
+        return lambda d: fused(d.copy_(addend), a, b, out=d, **keywords)
     return lambda d: fused(d if addend is None else addend, a, b, out=d, **keywords)
 
 
@@ -90,4 +101,6 @@ def _declining(memory: TorchMemory, call: Callable[[Any], object], d: Any) -> No
     except _REFUSALS as error:
         memory.wait()  # raises again if that was a fault on the GPU
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"PyTorch cannot run it: {reason}") from None
+        raise InputError(
+            f"PyTorch cannot run it: {reason[:_LONGEST_REASON].rstrip('.')}; {_ADVICE}"
+        ) from None

@@ -13,6 +13,7 @@ from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
 from gemmcheck.kernels.isolation import Request, Worker
 from gemmcheck.kernels.origins import Origin
 from gemmcheck.kernels.outputs import Evidence, Output
+from gemmcheck.kernels.padding import padded_problem, padded_tensors
 from gemmcheck.kernels.site import Site
 from gemmcheck.kernels.spec import KernelSpec, parse_kernel
 from gemmcheck.problems.identity import problem_id
@@ -46,13 +47,21 @@ class Kernel:
             except InputError as error:
                 raise KernelError("unsupported", str(error)) from None
             return replace(output, evidence=evidence)
-        self.start()
         xf32 = self.device.xf32 if self.device else "tf32"
-        reply = self.worker.ask(Request(declared, dict(tensors), self.repeats, self.timed, xf32))
+        request = Request(declared, dict(tensors), self.repeats, self.timed, xf32)
+        if (
+            self.start().is_gpu
+            and self.spec.kind == "torch"
+            and (padded := padded_problem(declared, tensors))
+        ):
+            request = replace(request, problem=padded, tensors=padded_tensors(padded, tensors), timed=False)
+            evidence = replace(evidence, run_as=f"{padded.m}×{padded.n}×{padded.k} {padded.layout}")
+        reply = self.worker.ask(request)
         origin = self._origin_at(reply.site)
         seconds = reply.seconds if origin == "measured" else None
         evidence = replace(evidence, launches=reply.launches, seconds=seconds)
-        return Output(reply.results[0], origin, reply.site, None, evidence, reply.results[1:])
+        d, *variants = (result[..., : problem.m, : problem.n] for result in reply.results)
+        return Output(d, origin, reply.site, None, evidence, tuple(variants))
 
     def run_into(
         self,
@@ -78,7 +87,12 @@ class Kernel:
 
     def _origin_at(self, site: Site) -> Origin:
         if "gpu" in self.spec.options and not site.is_gpu:
-            raise KernelError("other_device", "the kernel is marked +gpu, but showed no GPU that it ran on")
+            reports = self.spec.kind == "command"
+            advice = (
+                "state its architecture in {report}" if reports else "check the driver and PyTorch's build"
+            )
+            sentence = f"this run needs a GPU, and the kernel showed none; {advice}, or mark the kernel +cpu"
+            raise KernelError("other_device", sentence)
         return site.origin_on(self.device)
 
 

@@ -14,7 +14,7 @@ from gemmcheck.formats.swizzle import SCALE_LAYOUTS, ScaleLayout, swizzle
 from gemmcheck.kernels.calls import Call
 from gemmcheck.kernels.memories import TorchMemory
 from gemmcheck.kernels.runner import Task
-from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR
 
 # On ROCm the scales are row-major, yet must be as many as NVIDIA's padded tiles hold.
 _ROCM = ScaleLayout("rocm", rows=(128,), blocks=(4,), order=(0, 1, 2, 3))
@@ -46,14 +46,8 @@ def _scales(memory: TorchMemory, task: Task) -> tuple[Array, Array]:
         return np.resize(a, (1, problem.m)), np.resize(b, (problem.n, 1))
     if scalings not in ({MX}, {NVFP4}):
         raise InputError("torch._scaled_mm is used for scalar, vector, MX and NVFP4 scales, alike on A and B")
-    _require_block_scaling(memory, problem)
+    if not memory.site.is_gpu:
+        raise InputError("on a CPU, PyTorch has no block-scaled product")
     layout = _ROCM if memory.torch.version.hip else SCALE_LAYOUTS["nvidia"]
     block = scalings.pop().block or 1
     return swizzle(a, layout, block), swizzle(b.T, layout, block)
-
-
-def _require_block_scaling(memory: TorchMemory, problem: Problem) -> None:
-    if not memory.site.is_gpu:
-        raise InputError("on a CPU, PyTorch has no block-scaled product")
-    if problem.layout != "TN":
-        raise InputError("PyTorch's block-scaled product needs k contiguous in A and B, which is layout TN")

@@ -42,6 +42,10 @@ class KernelSpec:
     def needs_gpu(self) -> bool:
         return self.is_real and not self.options & {"cpu", "numpy"}
 
+    def insisting_on_gpu(self) -> "KernelSpec":
+        """For unattended runs, where a broken driver must not pass on the CPU. It keeps its name."""
+        return parse_kernel(f"{self.text}+gpu") if self.needs_gpu and "gpu" not in self.options else self
+
     def declare(self, problem: Problem, device: Device | None) -> Problem:
         """The problem with the options' arithmetic, where that applies and the problem declares none."""
         inputs = (FORMATS[problem.a_format], FORMATS[problem.b_format])
@@ -51,7 +55,10 @@ class KernelSpec:
             if compute == "tf32" and self.kind == "torch" and device:
                 compute = device.xf32  # PyTorch's switch asks for whatever the device has
         elif "fp8_fast" in self.options and all(f.bits <= 8 and f.kind == "float" for f in inputs):
-            compute = "fp8_fast"
+            has_switch = self.kind != "torch" or all(
+                f.bits == 8 for f in inputs
+            )  # PyTorch refuses it for FP4
+            compute = "fp8_fast" if has_switch else None
         reduced = "reduced" in self.options and problem.d_format in REDUCTIONS
         if self.kind == "torch" and problem.a_format != problem.d_format:
             reduced = False  # its switches act only on matmul in one type
@@ -68,7 +75,7 @@ def parse_kernel(text: str) -> KernelSpec:
         rest, options = parts[0].rstrip(), [parts[2].lower(), *options]
     kind, target, usual_name = _what_runs(rest)
     _check_options(text, kind, options)
-    usual_name = "+".join([re.sub(r"[^\w.-]|^\W", "_", usual_name)[:60], *sorted(set(options))])
+    usual_name = "+".join([re.sub(r"[^\w.-]|^\W", "_", usual_name)[:60], *sorted(set(options) - {"gpu"})])
     return KernelSpec(text.strip(), name or usual_name, kind, target, frozenset(options))
 
 

@@ -55,8 +55,8 @@ def compare_outputs(spec: Mapping[str, Any], record: Path) -> None:
             if entry.get("sha256"):
                 read[entry["file"]] = entry["sha256"]
                 hw = device.key if device_file.parent == SHIPPED else str(device_file)
-                if declared := details.pop("declared", problem):
-                    details["command"] = rows.check_command(declared, folder.inputs(name), entry["file"], hw)
+                declared = details.pop("declared", problem)
+                details["command"] = rows.check_command(declared, folder.inputs(name), entry["file"], hw)
             operands = details.pop("operands", {})
             results.append({"row": shared | row, "details": details, "operands": operands})
     Record("compare", spec, read, results=results, formulas=FORMULAS).write(record)
@@ -99,9 +99,4 @@ def _judged(
     operands = operands_of(judge, d)
     operands["matrix_units"] = matrix_units(judge.limits.operation, device, declared.compute)
     operands |= peak_operands(declared, device) if row.get("peak_tflops") else {}
-    # `gemmcheck check` reads d alone, so it would miss what guard bands and later repeats show.
-    beyond_d = any(cause.kind in ("out_of_bounds", "intermittent") for cause in result.causes)
-    return row, rows.failure_details(result) | {
-        "operands": operands,
-        "declared": None if beyond_d else declared,
-    }
+    return row, rows.failure_details(result) | {"operands": operands, "declared": declared}

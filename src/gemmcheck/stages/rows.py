@@ -61,6 +61,7 @@ def launch_columns(problem: Problem, output: Output, device: Device) -> Row:
     row |= {"compute": problem.compute, "reduction": problem.reduction}
     row |= {"repeats": len(launches), "distinct_results": len(output.results)}
     row["bounds_checked"] = all(launch.overrun is not None for launch in launches)
+    row["run_as"] = output.evidence.run_as if output.evidence else None
     seconds = output.evidence.seconds if output.evidence and output.origin == "measured" else None
     return row | (asdict(speed_of(problem, seconds, device)) if seconds else {})
 

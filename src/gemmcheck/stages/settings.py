@@ -64,12 +64,15 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
     if not re.fullmatch(r"-1|\d+", text["print_max"]):
         raise InputError(f"print_max must be a count, or -1 for all, not {text['print_max']!r}")
     nightly = _folder_name(text["suite"]).lower() == "nightly"
+    kernels = parse_kernels([text.get("kernel", "")])
+    if nightly or "store" in text:
+        kernels = tuple(kernel.insisting_on_gpu() for kernel in kernels)
     settings = Settings(
         hw=_listed(text["hw"]),
         suite=text["suite"],
         type=text.get("type"),
         outputs=Path(text["outputs"]).expanduser() if "outputs" in text else None,
-        kernel=parse_kernels([text.get("kernel", "")]),
+        kernel=kernels,
         repeats=_count("repeats", text.get("repeats", "1"), MOST_REPEATS),
         timeout=_count("timeout", text.get("timeout", str(DEFAULT_TIMEOUT)), LONGEST_TIMEOUT),
         store=Path(text["store"]).expanduser() if "store" in text else None,

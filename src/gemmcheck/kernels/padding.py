@@ -1,0 +1,60 @@
+"""Fitting a problem to torch._scaled_mm, which on a GPU takes only layout TN and round sizes.
+
+Zeros add nothing to a sum, so the corner of the padded product is the problem's D.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Problem
+
+_ALIGNMENT = 16  # of m, k and the leading dimensions, and of n if there are block scales
+_PADDED_SIDE = 32  # which older releases want of block-scaled products on ROCm
+_BLOCK_SCALED_K = 128
+
+
+def padded_problem(problem: Problem, tensors: Mapping[str, Array]) -> Problem | None:
+    """None if PyTorch takes the problem as it is, or would not take it padded either."""
+    formats = (FORMATS[problem.a_format], FORMATS[problem.b_format])
+    scalings = {problem.a_scale or SCALAR, problem.b_scale or SCALAR}
+    if not (
+        all(format.kind == "float" and format.bits <= 8 for format in formats)
+        and scalings <= {SCALAR, VECTOR, MX, NVFP4}
+        and tensors.keys() <= {"a", "b", "a_scale", "b_scale", "bias"}
+        and problem.batch == 1
+        and not problem.bias_per_column
+    ):
+        return None
+    blocks = bool(scalings & {MX, NVFP4})
+    step = _BLOCK_SCALED_K if blocks else _ALIGNMENT
+    lengths = (problem.m, problem.n if blocks else None, problem.ldd)
+    line = _ALIGNMENT * 8 // min(format.bits for format in formats)  # in elements, for as many bytes
+    if (
+        problem.layout == "TN"
+        and problem.k % step == 0
+        and not any(length % _ALIGNMENT for length in lengths if length)
+        and not any(ld % line for ld in (problem.lda, problem.ldb) if ld)
+    ):
+        return None
+    m, n = (side + -side % _PADDED_SIDE for side in (problem.m, problem.n))
+    packed: dict[str, Any] = dict.fromkeys(STORAGE_FIELDS)
+    return replace(problem, m=m, n=n, k=problem.k + -problem.k % step, layout="TN", **packed)
+
+
+def padded_tensors(padded: Problem, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """The matrices and the bias gain zeros, and the scales ones."""
+    m, n, k = padded.m, padded.n, padded.k
+    shapes = {"a": (m, k), "b": (k, n), "bias": (m, 1)}
+    if scaling := padded.a_scale:
+        shapes["a_scale"] = (m if scaling.rows else 1, k // scaling.block if scaling.block else 1)
+    if scaling := padded.b_scale:
+        shapes["b_scale"] = (k // scaling.block if scaling.block else 1, n if scaling.rows else 1)
+    grown = {}
+    for name, tensor in tensors.items():
+        grown[name] = np.full(shapes[name], int(name.endswith("_scale")), tensor.dtype)
+        grown[name][: tensor.shape[0], : tensor.shape[1]] = tensor
+    return grown
