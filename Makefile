@@ -3,7 +3,7 @@ HW ?= gfx950
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint bench
+.PHONY: run test test-slurm test-kills lint bench
 
 run: .venv/workflow.installed
 	$(BIN)/snakemake --config hw=$(HW)

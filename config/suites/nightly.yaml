@@ -23,10 +23,12 @@ problems:
       - [1023, 1025, 1055]
 
   # The other element types, and mixed ones
-  - type: [BSS, HSS, DDD, CCC, ZZZ, I8II, I8I8S, F8HS, F8SS, B8BS, B8B8S, F8B8BS, B8F8BS,
+  - type: [BSS, HSS, DDD, CCC, ZZZ, I8II, F8HS, F8SS, B8BS, B8B8S, F8B8BS, B8F8BS,
            MX_B8BS, MX_F6BS, MX_B6BS, MX_F8F4BS, MX_F4SS, NV_F4BS, BLK_F8BS]
     layout: TN
     size: [[132, 68, 256], [260, 132, 4096]]
+  # int8 inputs cannot be scaled down, so alpha = 2^-14 keeps the output from saturating
+  - {type: I8I8S_TN, size: [[132, 68, 256], [260, 132, 4096]], alpha: 0.00006103515625}
 
   # Data
   - {type: *main, layout: TN, size: [130, 66, 8192], recipe: [normal, positive, integers]}

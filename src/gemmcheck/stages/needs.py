@@ -53,7 +53,5 @@ def _elements(problem: Problem) -> int:
 def _operand_bytes(problem: Problem, rows: int, format: str, scaling: Scaling | None) -> int:
     size = rows * problem.k * FORMATS[format].dtype.itemsize
     if scaling:
-        sides = ((rows, scaling.rows), (problem.k, scaling.block))
-        scales = math.prod(math.ceil(length / span) if span else 1 for length, span in sides)
-        size += scales * FORMATS[scaling.format].dtype.itemsize
+        size += math.prod(scaling.grid(rows, problem.k)) * FORMATS[scaling.format].dtype.itemsize
     return problem.batch * size
