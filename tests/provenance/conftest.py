@@ -16,8 +16,9 @@ from gemmcheck.formats.tensor_files import read_tensors
 from gemmcheck.kernels.outputs import Evidence, Launch, Output
 from gemmcheck.kernels.site import Site
 from gemmcheck.problems.operation import operation_for
-from tests.stages.conftest import Pipeline
+from tests.stages.conftest import Pipeline, pipeline
 
+__all__ = ["pipeline"]
 SUITE = """\
 problems:
   - {type: SSS_NN, size: [20, 33, 200]}

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -83,9 +84,6 @@ def test_every_numeric_cell_has_a_complete_trace(made, tracer, name):
     device = tracer.device(tracer.run.comparisons["audit_sha256"][0].as_py())
     trace = device.cell if name == "audit" else tracer.trace
     rows = table.to_pylist()
-    if name == "baselines":  # whose sizes are those of its problem's row
-        sized = {row["problem"]: row for row in tracer.run.comparisons.to_pylist()}
-        rows = [sized[row["problem"]] | row for row in rows]
     for column in numeric_columns(table):
         assert table[column].null_count < len(rows), f"no row has a {column}, so its trace is untested"
         for row in rows:
@@ -94,6 +92,43 @@ def test_every_numeric_cell_has_a_complete_trace(made, tracer, name):
             assert_complete(node)
             is_stated = name == "audit" or column in ("m", "n", "k", "batch")
             assert node.formula or is_stated or row[column] is None, column
+
+
+@pytest.mark.parametrize(
+    ("column", "behind"),
+    [
+        ("tensilelite_verdict", "tensilelite_tolerance"),
+        ("origin", "output"),
+        ("unit_model", "arithmetic"),
+        ("layout", "problem"),
+    ],
+)
+def test_a_column_of_text_is_traced_to_what_it_was_taken_from(tracer, checked, column, behind):
+    assert [operand.name for operand in tracer.trace(checked[0], column).operands] == [behind]
+
+
+def test_every_cell_of_text_has_a_complete_trace(tracer):
+    table = tracer.run.comparisons
+    for row in table.to_pylist():
+        for column in set(table.column_names) - set(numeric_columns(table)):
+            assert_complete(tracer.trace(row, column))
+
+
+def test_an_output_is_traced_to_its_kernels_file_and_a_baseline_to_another_suite(pipeline, gemmcheck):
+    Path("mine.py").write_text("def gemm(a, b, d):\n    d[...] = a @ b\n")
+    ran = file_digest(Path("mine.py"))
+    for k, kernel in ((40, "host"), (48, "host,mine=mine.py:gemm+numpy")):
+        problems = [{"type": "SSS_NN", "size": [8, 8, k]}]
+        run = pipeline.run(problems, kernel=kernel, store="store", run_id=f"k{k}")
+        assert run.passed, run.said
+    assert f"made of: mine.py {ran}" in gemmcheck("trace", run.folder, "--kernel", "mine").out
+    assert "made of" not in gemmcheck("trace", run.folder, "--kernel", "host").out
+    assert gemmcheck("trace", run.folder, "--problem", "x40", "--column", "k").out.startswith("k = 40 = last")
+
+    Path("mine.py").write_text("")
+    said = gemmcheck("verify", run.folder)
+    assert said.status == 0
+    assert re.match(r"note +kernel's file \S+mine.py: is not what ran", said.out)
 
 
 def test_no_operand_is_hidden_by_a_column_of_the_same_name(tracer, checked):
@@ -247,6 +282,7 @@ def test_every_command_in_the_report_prints_its_rows_trace(made, gemmcheck, monk
         ("RUN --problem BBS", r"name one with --kernel:\n  emulated\n  mine\n$"),
         ("RUN --problem DDD", r"--problem 'DDD' fits none of:\n  BBS"),
         ("RUN --problem BBS --kernel mine --column limt", "did you mean limit"),
+        ("RUN --problem BBS --kernel mine --column count", "only an output that has been expected has a"),
         ("RUN --figure BF16", r"name one with --figure:\n  Chip.BF16 Dense\n"),
         ("RUN --figure BF16 --problem BBS", "takes no --problem"),
         ("RUN --run-id night-1", "choose among the runs of a --store"),

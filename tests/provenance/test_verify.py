@@ -128,6 +128,7 @@ def test_an_untouched_copy_verifies_and_recomputes_and_is_left_as_it_was(work, g
     assert (said.status, findings(said)) == (0, [])
     assert f"Fingerprint: {file_digest(work / RUN / 'records/report.json')}" in said.out
     assert "cannot show which machine" in said.out
+    assert "own verdict is likely_bug" in said.out
     assert before == {path: file_digest(path) for path in work.rglob("*") if path.is_file()}
     assert not list(Path().iterdir())
 
@@ -205,6 +206,7 @@ def test_results_that_left_their_outputs_behind_need_root(work, gemmcheck):
     assert said.status == 1
     assert "give --root" in said.out
     assert gemmcheck("verify", moved, "--root", work).status == 0
+    assert gemmcheck("verify", moved, "--root", work / "mistyped").status == 2
 
 
 def test_an_evicted_or_rebuilt_cache_passes_only_by_recomputing(work, gemmcheck):
@@ -268,6 +270,7 @@ FORGERIES = {
     "baselines": (f"{RUN}/baselines.parquet", edit_column("count", lambda x: x + 1), "count is 3"),
     "audit": (f"{RUN}/audit.parquet", edit_column("value", lambda x: 2 * x), "audit.parquet: .*value is"),
     "json": (f"{RUN}/report.json", edit_text("likely_bug", "expected"), "report.json: .*verdict is expected"),
+    "trace": (f"{RUN}/report.json", edit_text('"trace":', '"other":'), "report.json: .*other is verdict"),
     "html": (f"{RUN}/report.html", edit_text("likely_bug", "expected"), "report.html: its hash"),
     "junit": (f"{RUN}/junit.xml", edit_text("failure", "skipped"), "junit.xml: its hash"),
 }
@@ -307,7 +310,7 @@ def test_a_crate_verifies_recomputes_and_traces_with_the_original_gone(crate, ge
     try:
         said = gemmcheck("verify", crate, "--recompute")
         assert (said.status, findings(said)) == (0, [])
-        assert gemmcheck("trace", crate / RUN, "--problem", "BBS", "--kernel", "mine").status == 0
+        assert gemmcheck("trace", crate, "--problem", "BBS", "--kernel", "mine").status == 0
     finally:
         hidden.rename(made)
     assert f"Fingerprint: {file_digest(made / RUN / 'records/report.json')}" in said.out

@@ -114,9 +114,22 @@ def test_the_fullest_summary_fits_one_screen_and_keeps_the_end_of_each_cause():
     skipped = [{"problem": f"p{i}", "type": f"T{i}", "reason": f"{long}{i}"} for i in range(20)]
     made = report([*rows, *TIMED, missing(None, origin=None, kernel=None)], skipped=skipped, suite=long)
     lines = lines_of(made)
-    assert sum(-(-len(line) // WIDTH) for line in lines) <= 30
+    assert sum(-(-len(line) // WIDTH) for line in lines) <= 24
+    assert any(line.endswith("The report has 19 more.") for line in lines)
     assert sum(line.endswith(": truncated") for line in lines) == 4
     assert summary(made, HTML, -1).count(f": {long}: truncated") == 60
+
+
+def test_notes_give_way_before_a_failures_sentence_does():
+    sentence = "x" * 200
+    rows = [failed(f"p{i}", f"kind{i}", causes=sentence, model_assumed=True) for i in range(5)]
+    skipped = [{"problem": f"p{i}", "type": f"T{i}", "reason": f"no T{i}"} for i in range(4)]
+    roomy, crowded = (report([*rows, *more], skipped=skipped) for more in ([], [*TIMED, missing()]))
+    for made, notes in ((roomy, 4), (crowded, 1)):
+        lines = lines_of(made)
+        assert sum(-(-len(line) // WIDTH) for line in lines) <= 24
+        assert sum(line.startswith("  skipped") for line in lines) == notes
+        assert sum(line.endswith(sentence) for line in lines) >= 3
 
 
 @pytest.mark.parametrize("print_max", [-1, 4])

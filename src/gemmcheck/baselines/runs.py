@@ -24,7 +24,7 @@ def classify_run(
     if store is None or not comparisons.num_rows:
         return comparisons, aggregate(comparisons)
     run = _at_first_start(comparisons, store)
-    earlier = _earlier_rows(run, store)
+    earlier = earlier_rows(run, store)
     classified = classify(run, aggregate(earlier), accepted_reasons(store.path))
     store.append(classified, attachments)
     return classified, aggregate(pa.concat_tables([earlier, classified.select(COLUMNS)]))
@@ -63,7 +63,8 @@ def _at_first_start(run: pa.Table, store: Store) -> pa.Table:
     return run.set_column(run.column_names.index(field.name), field, pa.repeat(started, run.num_rows))
 
 
-def _earlier_rows(run: pa.Table, store: Store) -> pa.Table:
+def earlier_rows(run: pa.Table, store: Store) -> pa.Table:
+    """The stored rows of this run's device that came before it."""
     started, run_id = run["run_started"][0], run["run_id"][0]
     its_start, its_id = pc.field("run_started"), pc.field("run_id")
     before = (its_start < started) | ((its_start == started) & (its_id < run_id))

@@ -17,7 +17,7 @@ def require_workflow_extra(what: str) -> None:
 
 def trace(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[RUN_FOLDER]", help="Such as results/gfx950/quick.")
+        Path | None, typer.Argument(metavar="[RUN_FOLDER]", help="Such as results/gfx950/quick, or a crate.")
     ] = None,
     problem: Annotated[str | None, typer.Option(help="A problem's id, or enough of it.")] = None,
     kernel: Annotated[str | None, typer.Option(help="Needed only if there are several.")] = None,
@@ -42,6 +42,7 @@ def trace(
     """Show how a figure was derived: its formula and operands, down to hashes, versions and sources."""
     require_workflow_extra("trace")
     from gemmcheck.baselines.store import Store
+    from gemmcheck.provenance.places import run_at
     from gemmcheck.report.tracing import choosing, tree
     from gemmcheck.report.tracing.runs import run_in_folder
 
@@ -54,7 +55,7 @@ def trace(
     elif run_id or suite or (hw and figure is None):
         raise InputError("--run-id, --suite and --hw choose among the runs of a --store; a folder holds one")
     else:
-        run = run_in_folder(folder)
+        run = run_in_folder(run_at(folder))
     if figure is not None:
         node = choosing.trace_figure(run, figure, hw, column)
     else:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gemmcheck.cli.trace import require_workflow_extra
-from gemmcheck.errors import printable
+from gemmcheck.errors import InputError, printable
 
 _HASHED = (
     "This shows that nothing has changed since the records were written, unless they were rewritten too."
@@ -35,14 +35,15 @@ def verify(
 ) -> None:
     """Hash a run's files again, and name each that was edited, is missing or was added. Exits 1 if any."""
     require_workflow_extra("verify")
-    from gemmcheck.provenance.places import CRATE_METADATA
+    from gemmcheck.provenance.places import run_at
     from gemmcheck.stages import crate
     from gemmcheck.stages import verify as hashing
 
     if export:
         crate.require_room_for_crate(export, folder)
-    run = crate.run_in_crate(folder) if (folder / CRATE_METADATA).is_file() else folder
-    verified = hashing.verify(run, root)
+    if root and not root.is_dir():
+        raise InputError(f"--root {root}: no such folder")
+    verified = hashing.verify(run_at(folder), root)
     if verified.chain.places.in_crate:
         verified = replace(verified, others=[*verified.others, *crate.crate_findings(verified)])
     if recompute:
@@ -58,6 +59,7 @@ def verify(
         typer.echo(f"NOT VERIFIED: {count:,} finding{'s' * (count != 1)}; {matching}.{unexported}")
         raise typer.Exit(1)
     typer.echo(f"Verified: {matching}{', and the figures recompute' * recompute}.")
+    typer.echo(f"The run's own verdict is {printable(str(hashing.verdict_in(verified.chain)))}.")
     typer.echo(f"Fingerprint: {verified.fingerprint}")
     typer.echo(f"{_RECOMPUTED if recompute else _HASHED}\n{_BEYOND}")
     if export:

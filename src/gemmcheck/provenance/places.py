@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmcheck.errors import InputError
+
 CRATE_METADATA = "ro-crate-metadata.json"
 _DEPTH = 3  # results/<hw>/<suite>
 
@@ -39,6 +41,16 @@ class Places:
 
     def crate_name(self, name: str, sha256: str) -> Path:
         return Path(name) if self.is_inside(name) else Path("supplied", sha256[:16], Path(name).name)
+
+
+def run_at(folder: Path) -> Path:
+    """The folder itself or, if it is a crate, that of the run in it."""
+    if not (folder / CRATE_METADATA).is_file():
+        return folder
+    runs = [records.parent for records in folder.glob("results/*/*/records")]
+    if len(runs) != 1:
+        raise InputError(f"{folder}: a crate of gemmcheck's holds one run, and this holds {len(runs)}")
+    return runs[0]
 
 
 def run_folder_of(output: str) -> Path:

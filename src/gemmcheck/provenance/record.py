@@ -6,7 +6,7 @@ import platform
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +32,15 @@ _LIBRARIES = (
 
 def loaded_versions() -> dict[str, str]:
     """Python's, and those of the libraries that this process has used."""
-    loaded = {
-        name: vars(sys.modules[name]).get("__version__") or version(name)
-        for name in _LIBRARIES
-        if name in sys.modules
-    }
-    return {"python": platform.python_version(), **{name: str(text) for name, text in loaded.items()}}
+    loaded = {name: _version(name) for name in _LIBRARIES if name in sys.modules}
+    return {"python": platform.python_version(), **loaded}
+
+
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # as when it is a source tree on PYTHONPATH, or onnxruntime-gpu
+        return "unknown"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""The summary that ends a run: at most 30 lines of 120 columns, unless more failures are asked for."""
+"""The summary that ends a run: at most 24 lines of 120 columns, unless more failures are asked for."""
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from pathlib import Path
@@ -10,19 +11,33 @@ from gemmcheck.report.document import Report
 from gemmcheck.report.tallies import Row, grouped
 from gemmcheck.report.wording import cause_title, counted, some_of
 
-WIDTH = 120
+WIDTH, HEIGHT = 120, 24
+_USUAL_FAILURES = 4  # print_max's default
 _MOST_NOTES = 4  # on one topic
 
 
 def summary(report: Report, html: Path, print_max: int) -> str:
     """It lists `print_max` failures, or with -1 all of them, and then cuts no line."""
+    if print_max < 0:
+        lines = [printable(text) for text, _ in _lines(report, None, None)]
+    else:
+        notes = _MOST_NOTES if _fits(report, _MOST_NOTES) else 1
+        highest = 2 if _fits(report, notes) else 1
+        lines = [_fitted(text, min(height, highest)) for text, height in _lines(report, notes, print_max)]
+    return "\n".join([*lines, f"Report: {printable(str(html))}\n"])
+
+
+def _fits(report: Report, notes: int) -> bool:
+    """Whether the usual summary leaves a line for the report's path."""
+    lines = _lines(report, notes, _USUAL_FAILURES)
+    return sum(math.ceil(len(_fitted(*line)) / WIDTH) for line in lines) < HEIGHT
+
+
+def _lines(report: Report, notes: int | None, failures: int | None) -> list[tuple[str, int]]:
+    """Lines, and how high each may be."""
     verdict = f"{report['verdict']} (suite {report['suite']}, run {report['run_id']})"
-    lines = [(report["headline"], 1), (_labelled("verdict", verdict), 1)]
-    lines += [(_origin(origin), 1) for origin in report["origins"]]
-    lines += [(line, 1) for line in _notes(report, None if print_max < 0 else _MOST_NOTES)]
-    lines += _failures(report, None if print_max < 0 else print_max)
-    shown = (printable(text) if print_max < 0 else _fitted(text, height) for text, height in lines)
-    return "\n".join([*shown, f"Report: {printable(str(html))}\n"])
+    opening = [report["headline"], _labelled("verdict", verdict), *map(_origin, report["origins"])]
+    return [*((line, 1) for line in [*opening, *_notes(report, notes)]), *_failures(report, failures)]
 
 
 def _labelled(label: str, text: str) -> str:
@@ -38,12 +53,12 @@ def _notes(report: Report, most: int | None) -> Iterator[str]:
     for topic, notes in grouped(report["notes"], lambda note: note["topic"]).items():
         texts = [note["text"] for note in notes]
         if most and len(texts) > most:
-            texts[most - 1 :] = [f"and {len(texts) - most + 1:,} more, in the report"]
+            texts[most - 1 :] = [f"{texts[most - 1]} The report has {len(texts) - most:,} more."]
         yield from (_labelled(topic, text) for text in texts)
 
 
 def _failures(report: Report, most: int | None) -> Iterator[tuple[str, int]]:
-    """Lines, and how high each may be. Every cause gets one example before any gets a second."""
+    """Every cause gets one example before any gets a second."""
     causes = report["causes"]
     turns = zip_longest(*(cause["rows"] for cause in causes))
     shown = set([index for turn in turns for index in turn if index is not None][:most])

@@ -38,13 +38,6 @@ def require_room_for_crate(destination: Path, run: Path) -> None:
         raise InputError(f"{destination}: is inside the run that it would hold; name a folder elsewhere")
 
 
-def run_in_crate(folder: Path) -> Path:
-    runs = [records.parent for records in folder.glob("results/*/*/records")]
-    if len(runs) != 1:
-        raise InputError(f"{folder}: a crate of gemmcheck's holds one run, and this holds {len(runs)}")
-    return runs[0]
-
-
 def crate_findings(verified: Verification) -> Iterator[Finding]:
     """The metadata must say of each file what the records do, and the crate must hold nothing else."""
     from rocrate.rocrate import ROCrate  # a run that is no crate needn't wait for it

@@ -1,20 +1,17 @@
 """The stage that writes the reports."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from gemmcheck.baselines.store import Store
-from gemmcheck.devices.document import read_document
 from gemmcheck.provenance.chain import chain_of
 from gemmcheck.provenance.record import Record, digests
-from gemmcheck.report.document import report_of, worst_first, write_json
+from gemmcheck.report.document import Report, report_of, worst_first, write_json
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
 from gemmcheck.report.tracing.cells import Tracer
-from gemmcheck.report.tracing.runs import run_in_folder
+from gemmcheck.report.tracing.runs import Row, run_in_folder, table_in
 from gemmcheck.report.tracing.tree import as_text
 from gemmcheck.report.trends import Trends, trends_until
 
@@ -23,9 +20,19 @@ TRACED = 100  # so many of the worst rows carry their whole trace, and the rest 
 
 def write_reports(classified: Path, html: Path, json: Path, junit: Path, record: Path) -> None:
     records = chain_of(classified).values()
-    (plan,) = (found.operands for found in records if found.stage == "plan")
-    comparisons, audit = html.with_name("comparisons.parquet"), html.with_name("audit.parquet")
-    run = run_in_folder(html.parent)
+    plan = _only(records, "plan").operands
+    store = plan["store"] and Store(plan["store"]["folder"])
+    report = report_from(html.parent, records, lambda row: trends_until(store, row) if store else Trends())
+    write_html(report, html)
+    write_json(report, json)
+    write_junit(report, junit)
+    read = digests([classified, html.with_name("comparisons.parquet"), html.with_name("audit.parquet")])
+    Record("report", {"code": plan["code"]}, read, digests([html, json, junit])).write(record)
+
+
+def report_from(folder: Path, records: Collection[Record], trends_up_to: Callable[[Row], Trends]) -> Report:
+    """From a run's tables and records, and the trends up to any one of its rows."""
+    plan, run = _only(records, "plan").operands, run_in_folder(folder)
     rows = worst_first(run.comparisons.to_pylist())
     details = {
         (result["row"]["problem"], result["row"]["kernel"]): result["details"]
@@ -33,24 +40,24 @@ def write_reports(classified: Path, html: Path, json: Path, junit: Path, record:
         if found.stage == "compare"
         for result in found.results
     }
-    trends = trends_until(Store(plan["store"]["folder"]), rows[0]) if plan["store"] and rows else Trends()
-    tracer = Tracer(run)
+    trends, tracer = trends_up_to(rows[0]) if rows else Trends(), Tracer(run)
     for row in rows[:TRACED]:
         row["trace"] = as_text(tracer.trace(row))
     for row in rows:
         row |= details.get((row["problem"], row["kernel"]), {}) | {"history": trends.of(row)}
-    report = report_of(plan, rows, _audited(plan["device"], audit), trends.runs)
-    write_html(report, html)
-    write_json(report, json)
-    write_junit(report, junit)
-    read = digests([classified, comparisons, audit])
-    Record("report", {"code": plan["code"]}, read, digests([html, json, junit])).write(record)
-
-
-def _audited(device: Mapping[str, Any], audit: Path) -> dict[str, Any]:
-    figures = pq.ParquetFile(audit).read().to_pylist()
-    return {
-        **device,
-        "figures": [figure for figure in figures if figure["file"] == device["file"]],
-        "sources": read_document(Path(device["file"])).get("Sources", {}),
+    file = plan["device"]["file"]
+    audited = {
+        "figures": audited_figures(folder, file),
+        "sources": _only(records, "audit").results["sources"].get(file, {}),
     }
+    return report_of(plan, rows, plan["device"] | audited, trends.runs)
+
+
+def audited_figures(folder: Path, device_file: str) -> list[dict[str, Any]]:
+    figures = table_in((folder / "audit.parquet").read_bytes()).to_pylist()
+    return [figure for figure in figures if figure["file"] == device_file]
+
+
+def _only(records: Collection[Record], stage: str) -> Record:
+    (found,) = (record for record in records if record.stage == stage)
+    return found

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gemmcheck.baselines.aggregate import COLUMNS
-from gemmcheck.baselines.runs import _earlier_rows, classify_run
+from gemmcheck.baselines.runs import classify_run, earlier_rows
 from gemmcheck.baselines.schema import comparisons_table
 from gemmcheck.baselines.store import Store
 from gemmcheck.provenance.atomic import atomic_path
@@ -87,7 +87,7 @@ def _behind(run: pa.Table, baselines: pa.Table, store: Store | None) -> pa.Table
         return run.select(COLUMNS).slice(0, 0)
     used = {*pc.list_flatten(baselines["runs"]).unique().to_pylist(), *run["last_good_run"].to_pylist()}
     is_used = pc.field("run_id").isin(pa.array(used, pa.string()))
-    return _earlier_rows(run, store).filter(is_used & (pc.field("verdict") == "expected"))
+    return earlier_rows(run, store).filter(is_used & (pc.field("verdict") == "expected"))
 
 
 def _unknown(kind: str, sentence: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from gemmcheck.provenance.findings import Finding
 from gemmcheck.stages.cache import seal_of
 from gemmcheck.stages.layout import RunFolder
 from gemmcheck.stages.supplied import content_of
-from gemmcheck.stages.verify_chain import LAST, OTHER_DEVICE, Chain, Claim, chain_in, kind_of
+from gemmcheck.stages.verify_chain import KERNEL_FILE, LAST, OTHER_DEVICE, Chain, Claim, chain_in, kind_of
 
 _HASHING_THREADS = 4
 
@@ -76,6 +76,8 @@ def _finding(claim: Claim, digest: str | None, chain: Chain, problems: dict[str,
         return Finding("edited", kind, path, used)
     if kind == OTHER_DEVICE:
         return Finding("note", kind, path, "is not as it was audited; no figure of this run's device uses it")
+    if kind == KERNEL_FILE:
+        return Finding("note", kind, path, "is not what ran; the outputs that it gave are checked")
     if claim.original and digest is None:
         return Finding("note", kind, path, "is missing, or the run has moved; no check needs the original")
     if digest is None:
@@ -103,17 +105,18 @@ def _added_to_run(chain: Chain, claims: list[Claim]) -> Iterator[Finding]:
     places, folder = chain.places, RunFolder(chain.places.folder)
     names = [*chain.records, *chain.only("aggregate")[1].results["outputs_present"]]
     known = {*(claim.path for claim in claims), *(places.locate(name, "") for name in names)}
-    if not _has_failed(folder):
+    if verdict_in(chain) in ("expected", None):  # a damaged report is named already
         known.add(folder.passed)
     for path in sorted(set(folder.path.rglob("*")) - known):
         if not (path.is_dir() or path.name.startswith(".") or path.is_relative_to(folder.logs)):
             yield Finding("added", kind_of(path.relative_to(folder.path)), str(path))
 
 
-def _has_failed(folder: RunFolder) -> bool:
-    with suppress(OSError, ValueError, TypeError, KeyError):  # a damaged report is named already
-        return bool(json.loads((folder.path / "report.json").read_bytes())["verdict"] != "expected")
-    return False
+def verdict_in(chain: Chain) -> object:
+    """That of the run's report; None if that is damaged."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return json.loads((chain.places.folder / "report.json").read_bytes())["verdict"]
+    return None
 
 
 def _added_to_supplied(chain: Chain) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from gemmcheck.stages.layout import CACHE
 from gemmcheck.stages.supplied import content_of
 
 LAST = Path("records", "report.json")
-OTHER_DEVICE = "other device's file"
+OTHER_DEVICE, KERNEL_FILE = "other device's file", "kernel's file"
 _KINDS = {
     "inputs": "input",
     "references": "reference",
@@ -59,6 +59,8 @@ class Chain:
             files = [*record.inputs.items(), *record.outputs.items()]
             if record.stage == "plan":
                 files += [(str(copy.path), copy.sha256) for copy in copies_of(record.operands).values()]
+            for kernel in record.operands["kernels"] if record.stage == "outputs" else ():
+                files += [part for part in kernel.get("made_of", {}).items() if part[0] != "torch"]
             claims = (self._claim(record, *file) for file in files if not self._is_record(file[0]))
             found += [claim for claim in claims if record.stage == "compare" or not claim.cached]
         return list({(claim.name, claim.sha256): claim for claim in found}.values())
@@ -100,7 +102,7 @@ class Chain:
         elif record.stage == "compare" or any(e["file"] == name for e in record.operands.get("supplied", ())):
             return Claim(name, sha256, "output", path)
         else:
-            kind = {"plan": "suite file", "outputs": "kernel's file"}.get(record.stage, OTHER_DEVICE)
+            kind = {"plan": "suite file", "outputs": KERNEL_FILE}.get(record.stage, OTHER_DEVICE)
         return Claim(name, sha256, kind, path, original=True)
 
 

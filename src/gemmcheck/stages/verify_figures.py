@@ -23,13 +23,12 @@ from gemmcheck.problems.targeting import Skipped, on_device
 from gemmcheck.provenance.copies import copies_of
 from gemmcheck.provenance.digests import file_digest
 from gemmcheck.provenance.findings import Finding
-from gemmcheck.report.document import report_of
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.tracing.cells import Tracer
-from gemmcheck.report.tracing.runs import HISTORY, run_in_folder, table_in
-from gemmcheck.report.tracing.tree import as_text
+from gemmcheck.report.tracing.runs import HISTORY, table_in
+from gemmcheck.report.trends import Trends
 from gemmcheck.stages.job import problems_of
+from gemmcheck.stages.reports import audited_figures, report_from
 from gemmcheck.stages.sources import stage_code
 from gemmcheck.stages.tables import gathered_rows
 from gemmcheck.stages.verify import Verification
@@ -111,19 +110,14 @@ class _Recomputation:
             self._excuse,
         )
 
-    def _own_figures(self) -> Rows:
-        figures = self._table("audit.parquet").to_pylist()
-        return [figure for figure in figures if figure["file"] == self._plan["device"]["file"]]
-
     def _audit(self) -> Iterator[Finding]:
-        recorded = {figure["path"]: without(figure, "file") for figure in self._own_figures()}
+        file = self._plan["device"]["file"]
+        recorded = {figure["path"]: without(figure, "file") for figure in audited_figures(self._folder, file)}
         again = {figure.path: without(vars(figure), "file") for figure in audit([self._device]).figures}
         yield from self._same("table", "audit.parquet", recorded, again)
-        sources = self._chain.only("audit")[1].results["sources"].get(self._plan["device"]["file"], {})
-        yield from self._same("record", "records/audit.json", sources, self._sources())
-
-    def _sources(self) -> Any:
-        return load_device(self._device).document.get("Sources", {})
+        sources = self._chain.only("audit")[1].results["sources"].get(file, {})
+        cited = load_device(self._device).document.get("Sources", {})
+        yield from self._same("record", "records/audit.json", sources, cited)
 
     def _tables(self) -> Iterator[Finding]:
         chain, earlier = self._chain, self._table(f"records/{HISTORY}")
@@ -148,20 +142,9 @@ class _Recomputation:
     def _reports(self) -> Iterator[Finding]:
         """What report.json took from the store, which need not be at hand, is taken at its word."""
         report = json.loads((self._folder / "report.json").read_bytes())
-        told = {_label(row): row for row in report["rows"]}
-        details = {
-            _label(result["row"]): result["details"]
-            for record in self._chain.of_stage("compare").values()
-            for result in record.results
-        }
-        run = run_in_folder(self._folder)
-        tracer, rows = Tracer(run), []
-        for row in run.comparisons.to_pylist():
-            as_told = told.get(_label(row), {})
-            trace = {"trace": as_text(tracer.trace(row))} if "trace" in as_told else {}
-            rows.append(as_told | row | details.get(_label(row), {}) | trace)
-        device = {**self._plan["device"], "figures": self._own_figures(), "sources": self._sources()}
-        again = report_of(self._plan, rows, report["device"] | device, report["runs"])
+        series = {tuple(row[name] for name in BASELINE_KEY): row["history"] for row in report["rows"]}
+        trends = Trends(report["runs"], series)
+        again = report_from(self._folder, self._chain.records.values(), lambda _: trends)
         yield from self._same(
             "report", "report.json", _by_row(report), _by_row(json.loads(json.dumps(again)))
         )

@@ -15,6 +15,7 @@ from gemmcheck.report.tracing.tree import Node, derived
 
 Key = tuple[str, ...]
 BOUNDS = {watched.bound: watched for watched in rule.WATCHED}
+SIZES = ("m", "n", "k", "batch")
 # For each column that is made from a baseline's rows: the column that it reads, its formula and meaning.
 GATHERED = {
     "count": ("verdict", "size({runs})", "expected rows since the last acceptance"),
@@ -46,7 +47,7 @@ class BaselineTracer:
 
     def cell(self, key: Row, column: str) -> Node:
         in_baselines, in_history = (places[tuple(key[n] for n in BASELINE_KEY)] for places in self._places)
-        metric, formula, note = GATHERED[column]
+        metric, formula, note = (column, "last({runs})", None) if column in SIZES else GATHERED[column]
         if not in_baselines:
             return Node(column, note="the store no longer holds the rows of this baseline")
         (baseline,) = self._baselines.take(in_baselines).to_pylist()

@@ -7,13 +7,12 @@ from typing import Any
 
 from gemmcheck.errors import unknown_name
 from gemmcheck.provenance.record import Record
-from gemmcheck.report.tracing.baselines import BOUNDS, GATHERED, BaselineTracer
+from gemmcheck.report.tracing.baselines import BOUNDS, GATHERED, SIZES, BaselineTracer
 from gemmcheck.report.tracing.device import DeviceTracer
 from gemmcheck.report.tracing.leaves import code_leaf, file_leaf
 from gemmcheck.report.tracing.runs import Row, Run
 from gemmcheck.report.tracing.tree import Node, derived
 
-_SIZES = ("m", "n", "k", "batch")
 _SHARED = {
     "D",
     "R",
@@ -27,8 +26,21 @@ _SHARED = {
     "problem",
     "code",
 }
-_SHARED.update(_SIZES)
+_SHARED.update(SIZES)
 _BEHIND_A_VERDICT = ("error_over_limit", "mismatches", "rms_error_over_limit", "rms_limit", *BOUNDS)
+# The columns that are not numbers, by what they are taken from. Those not listed only label the run.
+_TAKEN_FROM = {
+    "problem": "type layout recipe",
+    "output": "kernel origin file output_sha256 library driver device_name compute reduction bounds_checked"
+    " run_as",
+    "verdict": "causes cause_kinds",
+    "arithmetic": "unit_model model_assumed device_sha256",
+    "inputs": "inputs_sha256",
+    "reference": "reference_exact reference_sha256",
+    "tensilelite_tolerance": "tensilelite_verdict tensilelite_vacuous",
+    "share_of_peak": "above_peak",
+}
+_BEHIND = {column: name for name, columns in _TAKEN_FROM.items() for column in columns.split()}
 
 
 class Tracer:
@@ -49,7 +61,7 @@ class Tracer:
 
     def trace(self, row: Row, column: str = "verdict") -> Node:
         """`column` is one of comparisons.parquet or baselines.parquet, or an operand such as `limit`."""
-        if column in GATHERED:
+        if column in GATHERED or "record_sha256" not in row:
             return self.after.cell(row, column)
         cells = _Cells(self, row)
         if column not in cells.names:
@@ -72,7 +84,7 @@ class _Cells:
         value = self._values.get(name)
         if make := _SOURCES.get(name):
             return make(self)
-        if name in _SIZES:
+        if name in SIZES:
             return Node(name, value, operands=(self.node("problem"),))
         if value is None and name in self._row:
             why = self._row["causes"] if self._row["elements"] is None else "it does not apply to this row"
@@ -84,7 +96,8 @@ class _Cells:
             return derived(name, value, formula, meaning, self.node)
         if isinstance(value, int | float) and not isinstance(value, bool):
             raise KeyError(f"{name} has no derivation")
-        return Node(name, value, operands=(self.node("verdict"),))
+        behind = "verdict" if self._row["elements"] is None else _BEHIND.get(name, "code")
+        return Node(name, value, operands=(self.node(behind),))
 
     def verdict(self) -> Node:
         row = self._row
@@ -126,7 +139,7 @@ class _Cells:
     def output(self) -> Node:
         row, made = self._row, self._run.earlier_record(self._record, "outputs")
         facts = {name: row[name] for name in ("kernel", "origin", "library", "driver", "device_name")}
-        maker = [code_leaf(made)] * (row["file"] in made.outputs)
+        maker = (_kernel(made, row["kernel"]),) if row["file"] in made.outputs else ()
         return file_leaf("output", row["file"], row["output_sha256"], *maker, **facts)
 
     def arithmetic(self) -> Node:
@@ -164,6 +177,14 @@ _SOURCES = {
         _Cells.code,
     )
 }
+
+
+def _kernel(made: Record, name: str) -> Node:
+    """A job's results list the supplied outputs first, and then each kernel's in turn."""
+    names = dict.fromkeys(entry["kernel"] for entry in made.results[len(made.operands["supplied"]) :])
+    stated = made.operands["kernels"][list(names).index(name)]
+    source = {"kind": "kernel", "made of": stated["made_of"]} if stated.get("made_of") else {}
+    return Node("kernel", stated["text"], operands=(code_leaf(made),), source=source)
 
 
 def _by_output(compared: Record) -> dict[tuple[str, str], dict[str, Any]]:

@@ -8,7 +8,7 @@ from gemmcheck.baselines.schema import BASELINE_KEY, RUN
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError, printable, unknown_name
 from gemmcheck.report.tallies import name_of
-from gemmcheck.report.tracing.baselines import GATHERED
+from gemmcheck.report.tracing.baselines import GATHERED, SIZES
 from gemmcheck.report.tracing.cells import Tracer
 from gemmcheck.report.tracing.runs import Row, Run, run_in_store
 from gemmcheck.report.tracing.tree import Node
@@ -27,13 +27,17 @@ def stored_run(store: Store, typed: Typed) -> Run:
 
 def trace_cell(run: Run, typed: Typed, column: str) -> Node:
     """`typed` may hold problem, kernel and origin. A stray file's row goes by the file's path."""
-    rows = run.comparisons.to_pylist()
-    if column in GATHERED:
-        rows = run.baselines.select(BASELINE_KEY).to_pylist()
+    rows = [] if column in GATHERED else run.comparisons.to_pylist()
+    if column in (*GATHERED, *SIZES):  # the baselines include those of the device's other suites
+        rows += run.baselines.select(BASELINE_KEY).to_pylist()
     keys: list[Row] = [
         {"problem": name_of(row), "kernel": row["kernel"], "origin": row["origin"]} for row in rows
     ]
-    key = _one(keys, {name: typed.get(name) for name in ("problem", "kernel", "origin")})
+    try:
+        key = _one(keys, {name: typed.get(name) for name in ("problem", "kernel", "origin")})
+    except InputError as error:
+        why = f"only an output that has been expected has a {column}; " * (column in GATHERED)
+        raise InputError(f"{why}{error}") from None
     return Tracer(run).trace(rows[keys.index(key)], column)
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from gemmcheck.baselines.aggregate import COLUMNS, aggregate
 from gemmcheck.baselines.files import read_file
-from gemmcheck.baselines.runs import _earlier_rows
+from gemmcheck.baselines.runs import earlier_rows
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
 from gemmcheck.provenance.places import Places, run_folder_of
@@ -89,4 +89,4 @@ def run_in_folder(folder: Path) -> Run:
 
 def run_in_store(store: Store, rows: pa.Table) -> Run:
     """`rows` are those of one run of one suite on one device."""
-    return Run(rows, lambda: _earlier_rows(rows, store), cache(store.attachment))
+    return Run(rows, lambda: earlier_rows(rows, store), cache(store.attachment))
