@@ -152,7 +152,7 @@ FAULTS = (
     Fault("two rows swapped", "permutation", lambda v: v.values[np.r_[:5, 6, 5, 7:M]]),
     Fault("columns shifted by one", "permutation", lambda v: np.roll(v.values, 1, axis=1)),
     Fault("a tile transposed", "permutation", _transposed_tile),
-    Fault("bias left out", "epilogue", lambda v: v.values - v.case.bias, lambda c: c.bias is not None),
+    Fault("bias left out", "scale", lambda v: v.values - v.case.bias, lambda c: c.bias is not None),
     Fault("output truncated", "output_rounding", lambda v: round_to(v.values, v.case.output, "toward_zero"),
           lambda c: c.output.bits < 32),
     Fault("output passed through bf16", "output_rounding", lambda v: to_bf16(v.values),
