@@ -22,6 +22,7 @@ from tests.stages.conftest import Pipeline
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a GPU or a drifted run, so only their arguments are checked.
 NOT_RUN = ("capture", "probe", "baseline-db accept", "devices audit measured_devices")
+COUNT = re.compile(r"[\d,]+(?= of the)")  # of failing elements; a few depend on the BLAS
 
 
 def blocks(page, language):
@@ -69,7 +70,8 @@ def test_python_examples_run_and_print_what_they_show(page, prepared, monkeypatc
             pytest.importorskip("torch")
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec("from __future__ import annotations\n" + source, names)
-        assert printed.getvalue().splitlines() == re.findall(r"^# (.*)", source, re.MULTILINE)
+        shown = "".join(re.findall(r"^# (.*\n)", source, re.MULTILINE))
+        assert COUNT.sub("", printed.getvalue()) == COUNT.sub("", shown)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
@@ -92,7 +94,7 @@ def test_commands_work(page, prepared, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", page.read_text()):
         file = page.parent / target if target else page
         assert file.exists()
         if anchor:
