@@ -75,7 +75,7 @@ class Sizes:
         # Copies, so that the loop is compiled for one kind of array.
         sizes = np.array([self.sums, self.peak, self.spread, self.start]).reshape(4, -1)
         k = max(1, self.k)
-        _weigh(sizes, _longest_chain(k, arithmetic) / k, 1 / math.sqrt(k), weights, total.reshape(-1))
+        _weigh(sizes, longest_chain(k, arithmetic) / k, 1 / math.sqrt(k), weights, total.reshape(-1))
         return total
 
 
@@ -105,7 +105,7 @@ def allowance(sizes: Sizes, arithmetic: Arithmetic, gains: Mapping[str, float] |
     return sizes.weighed(weights, arithmetic)
 
 
-def _longest_chain(k: int, arithmetic: Arithmetic) -> int:
+def longest_chain(k: int, arithmetic: Arithmetic) -> int:
     """The products that a matrix unit adds without a break."""
     return min(k, max((unit.chain or k for unit in arithmetic.units), default=k))
 

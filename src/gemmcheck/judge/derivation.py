@@ -14,12 +14,11 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.figures import figures_in
 from gemmcheck.devices.finding import json_path
 from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.judge.allowance import LAMBDA, _longest_chain, allowance
+from gemmcheck.judge.allowance import LAMBDA, allowance, longest_chain
 from gemmcheck.judge.compare import compare
-from gemmcheck.judge.judging import Judge, output_format
+from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.limits import Interval, Limits
 from gemmcheck.judge.replay import Points
-from gemmcheck.judge.standard import outcome_of
 from gemmcheck.kernels.speed import speed_of
 from gemmcheck.problems.arithmetic import arithmetic_of
 from gemmcheck.problems.operation import Operation
@@ -107,9 +106,8 @@ for _name, (_meaning, _shape) in _SOURCES.items():
 
 def operands_of(judge: Judge, d: Array) -> dict[str, Any]:
     """The value of each name in FORMULAS that is no column; and under `formulas`, this output's own."""
-    operation = judge.limits.operation
-    format, d = output_format(operation, d), operation.flatten(d)
-    outcome = outcome_of(d, judge._standard(format))  # as the judge reached it, second looks included
+    operation, outcome = judge.limits.operation, judge.outcome(d)
+    format, d = outcome.standard.format, operation.flatten(d)
     limits, comparison = outcome.standard.limits, outcome.comparison
     operands: dict[str, Any] = {"d_format": format.name, "lambda": LAMBDA, "complex": operation.is_complex}
     if not comparison.mismatches:
@@ -171,12 +169,12 @@ def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, An
         "r": interval.centre[point],
         "excess": _excess(d[point], interval.centre[point], format),
         "limit": interval.radius[point],
-        "exact": limits._exact(point, sizes, limits.operation.epilogue.at(point)),
+        "exact": limits.is_exact(point, sizes, limits.operation.epilogue.at(point)),
         "tau": allowance(sizes, arithmetic, limits.gains),
-        "underflow": limits._underflow,
-        "doubt": limits._doubt(point, sizes),
+        "underflow": limits.underflow,
+        "doubt": limits.doubt(point, sizes),
         "u": arithmetic.accumulator.unit_roundoff,
-        "chain": _longest_chain(sizes.k, arithmetic),
+        "chain": longest_chain(sizes.k, arithmetic),
         "sum": sizes.sums,
         "peak": sizes.peak,
         "start": sizes.start,

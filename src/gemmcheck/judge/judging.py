@@ -14,7 +14,7 @@ from gemmcheck.judge.flushing import flushed_sums
 from gemmcheck.judge.limits import Limits
 from gemmcheck.judge.replay import furthest_out, spread_out
 from gemmcheck.judge.result import Cause, Mismatch, Result
-from gemmcheck.judge.standard import Standard, outcome_of
+from gemmcheck.judge.standard import Outcome, Standard, outcome_of
 from gemmcheck.judge.statistics import shortened
 from gemmcheck.judge.verdicts import worst
 from gemmcheck.kernels.origins import Origin
@@ -44,9 +44,8 @@ class Judge:
     def judge(self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT) -> Result:
         """`kept` is how many mismatches the result lists, or -1 for all."""
         operation, arithmetic = self.limits.operation, self.limits.arithmetic
-        format = output_format(operation, d)
-        d = operation.flatten(d)
-        outcome = outcome_of(d, self._standard(format))
+        outcome = self.outcome(d)
+        format, d = outcome.standard.format, operation.flatten(d)
         limits, sharpness, comparison = (
             outcome.standard.limits,
             outcome.standard.sharpness,
@@ -70,6 +69,12 @@ class Judge:
             worst=_mismatches(d, limits, comparison, comparison.mismatches if kept < 0 else kept),
             ratios=comparison.ratios,
         )
+
+    def outcome(self, d: Array) -> Outcome:
+        """The comparison that a verdict rests on, and its limits after any second looks."""
+        operation = self.limits.operation
+        format = output_format(operation, d)
+        return outcome_of(operation.flatten(d), self._standard(format))
 
     def _standard(self, format: Format) -> Standard:
         if format not in self._standards:

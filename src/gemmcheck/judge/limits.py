@@ -95,7 +95,7 @@ class Limits:
     def unexplained(self, sample: Replay) -> dict[str, Floats]:
         """The sizes of a sample's errors, less what is granted apart from their sources."""
         with np.errstate(all="ignore"):
-            granted = self._doubt(sample.points, self.sizes(sample.points)) + self._underflow
+            granted = self.doubt(sample.points, self.sizes(sample.points)) + self.underflow
             excesses = {name: np.abs(errors) - granted for name, errors in sample.errors.items()}
         return {name: np.nan_to_num(excess, posinf=0.0).clip(min=0) for name, excess in excesses.items()}
 
@@ -108,7 +108,7 @@ class Limits:
         with np.errstate(all="ignore"):
             sizes = self._sizes(index, epilogue)
             error = allowance(sizes, self.arithmetic, self.gains) if error is None else error
-            error = np.where(self._exact(index, sizes, epilogue), 0.0, error + self._underflow) + self._doubt(
+            error = np.where(self.is_exact(index, sizes, epilogue), 0.0, error + self.underflow) + self.doubt(
                 index, sizes
             )
             centre, radius = self._carrier.carry(epilogue, sizes.sums, error)
@@ -118,7 +118,7 @@ class Limits:
             return Interval(centre, radius, self._may_overflow(index, sizes, epilogue))
 
     @cached_property
-    def _underflow(self) -> float:
+    def underflow(self) -> float:
         return underflow(self.operation.k, self.arithmetic)
 
     @cached_property
@@ -140,7 +140,7 @@ class Limits:
             start = np.where(np.isfinite(start), start, 0.0)
         return Sizes(k, sums, reference.peak[index], reference.spread[index], start)
 
-    def _exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
+    def is_exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         """Where no correct kernel rounds a sum. One may apply alpha before it has finished adding."""
         if self.arithmetic.accumulator.kind == "integer" or not sizes.k:
             return np.ones(sizes.sums.shape, bool)
@@ -152,7 +152,7 @@ class Limits:
                 exact |= fits & loses_no_bits(sizes, grid, self.reference.largest[index], self.arithmetic)
         return np.asarray(exact)
 
-    def _doubt(self, index: Index, sizes: Sizes) -> Floats | float:
+    def doubt(self, index: Index, sizes: Sizes) -> Floats | float:
         """What is uncertain about the exact sum itself."""
         doubt: Floats | float = 0.0
         if not self.reference.exact:

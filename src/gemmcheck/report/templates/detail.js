@@ -44,6 +44,7 @@ function circumstances(row) {
   return definitions([
     ...["problem", "kernel", "origin", "file", "library", "driver"].map((name) => [name, row[name]]),
     ["device", row.device_name],
+    ["run as", row.run_as],
     ["launches", row.repeats > 1 && `${row.repeats}; distinct results: ${row.distinct_results}`],
     ["guard bands", row.bounds_checked && "checked in every launch"],
     ["speed", speed(row)],
