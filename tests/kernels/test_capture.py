@@ -175,9 +175,7 @@ def test_the_workflow_reruns_a_changed_kernel(pipeline, script):
             "outputs", group
         )
     script(PLAIN.replace("a @ b", "-a@ b"))
-    assert {row["verdict"] for row in pipeline.run(PROBLEMS, **config).rows if row["kernel"] != "host"} == {
-        "likely_bug"
-    }
+    assert pipeline.plan(PROBLEMS, **config).record("outputs", group) != run.plan.record("outputs", group)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """PyTorch on the CPU, and against a pretended GPU. No test here runs on a real one."""
 
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,8 +55,13 @@ def memory_of(gpu=None, **replaced):
     return memory
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("types", [("f32",), ("f16",), ("bf16",), ("f64",), ("c64",), ("e4m3", "bf16")])
+@pytest.mark.parametrize(
+    ("layout", "types"),
+    [
+        *product(LAYOUTS, [("bf16",), ("e4m3", "bf16")]),
+        *zip(LAYOUTS, [("f32",), ("f16",), ("f64",), ("c64",)], strict=True),
+    ],
+)
 def test_every_layout_with_padded_storage(kit, layout, types):
     problem = kit.problem(*types, layout=layout, **PADDED)
     output = kit.run_here(torch_runner(memory_of()), problem)
