@@ -46,6 +46,7 @@ def prepared(tmp_path_factory):
             Path(f"{suite}.yaml").write_text("problems: [{type: [BBS_TN, SSS_TN], size: [[67, 20, 96]]}]")
             assert Pipeline().run(suite=f"{suite}.yaml", kernel="host", store="store", run_id=suite).passed
         Path("hipblaslt.log").write_text("hipblaslt-bench -m 64 -n 32 -k 128 -r bf16_r\n")
+        Path("kernels.py").write_text("def gemm(a, b, d): ...")
         Path("shapes.csv").write_text("m,n,k\n64,32,128\n")
         rng = np.random.default_rng(0)
         a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((256, 512), (512, 128)))

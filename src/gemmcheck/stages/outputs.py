@@ -28,7 +28,7 @@ def obtain_outputs(spec: Mapping[str, Any], record: Path) -> None:
     Record("outputs", spec, read, written, [*spec["supplied"], *made]).write(record)
 
 
-def _run_kernels(spec: Mapping[str, Any], read: dict[str, str]) -> Iterator[dict[str, str]]:
+def _run_kernels(spec: Mapping[str, Any], read: dict[str, str]) -> Iterator[dict[str, Any]]:
     """One kernel at a time, so that each has the GPU to itself."""
     folder, device = RunFolder(Path(spec["folder"])), load_device(Path(spec["device"]["file"]))
     problems = problems_of(spec)
@@ -36,7 +36,7 @@ def _run_kernels(spec: Mapping[str, Any], read: dict[str, str]) -> Iterator[dict
     read |= {str(file.path): file.sha256 for file in inputs.values()}
     for stated in spec["kernels"]:
         named = parse_kernel(stated["text"])
-        origin = "supplied" if named.is_real else named.kind  # until an output shows more
+        origin = None if named.is_real else named.kind  # a real kernel's output shows its own
         with open_kernel(named, device, **stated.get("running", {}), timed=True) as kernel:
             for name, problem in problems.items():
                 entry = {"kernel": named.name, "problem": name, "origin": origin}
