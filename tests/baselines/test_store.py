@@ -1,4 +1,5 @@
 import errno
+import gzip
 import itertools
 import os
 import re
@@ -76,9 +77,14 @@ def test_attachments_are_kept_by_hash_and_checked(store, tmp_path):
     store.append(run(0), [device])
     digest = sha256(b"{}").hexdigest()
     assert store.attachment(digest) == b"{}"
-    (store.path / "objects" / digest).write_text("[]")
-    with pytest.raises(InputError, match=f"{digest}: damaged"):
-        store.attachment(digest)
+    path = store.path / "objects" / f"{digest}.gz"
+    packed = path.read_bytes()
+    for damaged in (gzip.compress(b"[]"), b"[]", b"", packed[:-5], packed[:10] + b"\xff" * 12):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match=f"{digest}.gz: damaged"):
+            store.attachment(digest)
+        store.append(run(0), [device])
+        assert store.attachment(digest) == b"{}"
 
 
 DAMAGE = {

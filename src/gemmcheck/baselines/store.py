@@ -3,13 +3,15 @@
     comparisons/<part>.parquet          a run's rows for one kernel and origin
     revisions/<part>/<sha256>.parquet   every state that the file has had, named by its hash
     revisions/<part>/published          the file has existed, so its absence is a loss
-    objects/<sha256>                    provenance records and device files
+    objects/<sha256>.gz                 provenance records and device files
 
 Writes go in the order objects, revision, comparisons, published, and each is one rename. Whichever is the
 last before a crash, the store is sound, and appending again finishes the job.
 """
 
+import gzip
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -63,8 +65,8 @@ class Store:
         for attachment in attachments:
             content = read_file(attachment)
             path = self._object(sha256(content).hexdigest())
-            if not path.exists() or read_file(path) != content:
-                write_file(path, content)
+            if not path.exists() or _unpacked(path) != content:
+                write_file(path, gzip.compress(content, compresslevel=6, mtime=0))
         parts = {f"{run}-{suffix}": rows for suffix, rows in _by_kernel_and_origin(table).items()}
         # Rows that only stood for missing or stray files would double the outputs that have since arrived.
         for part, verdicts in self._stored_parts(run, "verdict").items():
@@ -75,13 +77,13 @@ class Store:
 
     def attachment(self, digest: str) -> bytes:
         """The content of the attached file that has this SHA-256."""
-        content = read_file(self._object(digest))
-        if sha256(content).hexdigest() != digest:
+        content = _unpacked(self._object(digest))
+        if content is None or sha256(content).hexdigest() != digest:
             raise InputError(f"{self._object(digest)}: damaged: it does not match the hash that names it")
         return content
 
     def _object(self, digest: str) -> Path:
-        return self.path / "objects" / digest
+        return self.path / "objects" / f"{digest}.gz"
 
     def _file(self, part: str) -> Path:
         return self.path / "comparisons" / f"{part}.parquet"
@@ -130,6 +132,13 @@ class Store:
     def _loss(self, part: str, what: str) -> InputError:
         source = self._revisions(part)
         return InputError(f"{self._file(part)}: {what}; restore it from the newest .parquet file in {source}")
+
+
+def _unpacked(path: Path) -> bytes | None:
+    try:
+        return gzip.decompress(read_file(path))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return None
 
 
 def _run_name(table: pa.Table) -> str:

@@ -38,6 +38,10 @@ class Device:
 
     def peak_flops(self, format: str, block_scaled: bool = False) -> float | None:
         """The chip's dense peak per second with fp32 accumulation; None unless the audit can vouch for it."""
+        return self._peaks.get(self.peak_precision(format, block_scaled) or "")
+
+    def peak_precision(self, format: str, block_scaled: bool = False) -> str | None:
+        """The Precision under which the device's file lists that peak."""
         family = _PRECISION.get(format)
         if block_scaled and any(element == format for element, _, _ in self.block_scaled):
             precisions = [f"MX{family}", f"NV{family}"]
@@ -45,8 +49,7 @@ class Device:
             precisions = [format.upper(), f"{family}"]
         else:
             return None
-        listed = (self._peaks[precision] for precision in precisions if precision in self._peaks)
-        return next(listed, None)
+        return next((precision for precision in precisions if precision in self._peaks), None)
 
     @cached_property
     def _peaks(self) -> dict[str, float | None]:

@@ -4,7 +4,6 @@ Every value here comes from the judge's own functions. The formulas are only sho
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from gemmcheck.judge.compare import compare
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.limits import Interval, Limits
 from gemmcheck.judge.replay import Points
-from gemmcheck.kernels.speed import speed_of
+from gemmcheck.kernels.speed import multiplied_as
 from gemmcheck.problems.arithmetic import arithmetic_of
 from gemmcheck.problems.operation import Operation
 from gemmcheck.problems.problem import Problem
@@ -132,33 +131,17 @@ def matrix_units(operation: Operation, device: Device, compute: str | None) -> l
     return [json_path(("MatrixUnits", index)) for index in chosen]
 
 
-class _Consulted(dict[str, float | None]):
-    """A device's peaks, which notes those that are read."""
-
-    def __init__(self, peaks: dict[str, float | None]) -> None:
-        super().__init__(peaks)
-        self.read: dict[str, float] = {}
-
-    def __getitem__(self, precision: str) -> float | None:
-        if peak := super().__getitem__(precision):
-            self.read[precision] = peak
-        return peak
-
-
 def peak_operands(problem: Problem, device: Device) -> dict[str, Any]:
     """The chip's peaks that a share of peak rests on, in TFLOP/s, and the figures that state them."""
-    watched = replace(device)
-    peaks = vars(watched)["_peaks"] = _Consulted(device._peaks)
-    if not (peak := speed_of(problem, 1.0, watched).peak_tflops):
-        return {}
+    inputs, passes = multiplied_as(problem, device)
+    peaks = {device.peak_precision(*input): device.peak_flops(*input) or 0.0 for input in inputs}
     names = [
         figure.name
         for figure in figures_in(device.document)
-        if figure.rate and figure.rate.precision in peaks.read and figure.of_unit == device.hierarchy.chip
-        if float(per_chip(figure, device.hierarchy) or 0) == peaks.read[figure.rate.precision]
+        if figure.rate and figure.rate.precision in peaks and figure.of_unit == device.hierarchy.chip
+        if float(per_chip(figure, device.hierarchy) or 0) == peaks[figure.rate.precision]
     ]
-    tflops = [flops / 1e12 for flops in peaks.read.values()]
-    return {"peaks": tflops, "peak_figures": names, "passes": round(min(tflops) / peak)}
+    return {"peaks": [flops / 1e12 for flops in peaks.values()], "peak_figures": names, "passes": passes}
 
 
 def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, Any]:

@@ -28,15 +28,18 @@ def speed_of(problem: Problem, seconds: float, device: Device) -> Speed:
     return Speed(seconds, rate / 1e12, peak / 1e12, rate / peak, rate > peak)
 
 
-def _peak(problem: Problem, device: Device) -> float | None:
-    """Mixed inputs run at the slower one's rate, and tf32x3 takes three products for each."""
+def multiplied_as(problem: Problem, device: Device) -> tuple[list[tuple[str, bool]], int]:
+    """Each input's format in the unit and whether it is block-scaled; and the products taken for each."""
     compute = device.xf32 if problem.compute == "tf32" else problem.compute
-    peaks = []
+    inputs = []
     for name, scaling in ((problem.a_format, problem.a_scale), (problem.b_format, problem.b_scale)):
         format = FORMATS[name].component.name
         multiplied = MULTIPLIED_AS.get(compute or "", format) if format == "f32" else format
-        peak = device.peak_flops(multiplied, bool(scaling and scaling.block and scaling.format != "f32"))
-        if peak is None:
-            return None
-        peaks.append(peak)
-    return min(peaks) / (3 if compute == "tf32x3" else 1)
+        inputs.append((multiplied, bool(scaling and scaling.block and scaling.format != "f32")))
+    return inputs, 3 if compute == "tf32x3" else 1
+
+
+def _peak(problem: Problem, device: Device) -> float:
+    """Mixed inputs run at the slower one's rate. 0 if either has no audited peak."""
+    inputs, passes = multiplied_as(problem, device)
+    return min(device.peak_flops(*input) or 0.0 for input in inputs) / passes
