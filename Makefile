@@ -11,7 +11,14 @@ run: .venv/workflow.installed
 test: .venv/test.installed
 	$(BIN)/pytest -n auto --maxprocesses 8
 
-lint: .venv/lint.installed
+# These two take minutes, and need what docs/nightly.md lists.
+test-slurm: .venv/test.installed .venv/slurm.installed
+	$(BIN)/pytest -m cluster tests/cluster/test_slurm.py
+
+test-kills: .venv/test.installed
+	$(BIN)/pytest -m cluster tests/cluster/test_kills.py
+
+lint: .venv/lint.installed .venv/workflow.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/snakefmt --check Snakefile workflow/rules

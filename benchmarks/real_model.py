@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import gemmcheck
 
 PROMPT = (
-    "A matrix product adds up many small terms, and the order in which a GPU adds them changes the last bits of "
-    "the result. Explain to a new engineer how to tell that kind of harmless difference from a real bug."
+    "A matrix product adds up many small terms, and the order in which a GPU adds them changes the last bits"
+    " of the result. Explain to a new engineer how to tell that kind of harmless difference from a real bug."
 )
 
 

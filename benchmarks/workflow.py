@@ -16,7 +16,8 @@ from benchmarks.timing import Row, seconds_of
 # A small process starts the run, since a child's peak memory begins at that of whoever forked it.
 _LAUNCHER = """
 import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "gemmcheck", "run", "--config", *sys.argv[1:]], stdout=sys.stderr, check=True)
+command = [sys.executable, "-m", "gemmcheck", "run", "--config", *sys.argv[1:]]
+subprocess.run(command, stdout=sys.stderr, check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 

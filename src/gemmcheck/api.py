@@ -76,7 +76,7 @@ def emulate(
     b_scale: Tensor = None,
     split_k: int = 1,
 ) -> Array:
-    """c + a @ b in float32, bit for bit as the device's matrix unit adds it up. `c` starts the accumulator."""
+    """c + a @ b in float32, bit for bit as the device's matrix unit adds it. `c` starts the accumulator."""
     operation = operation_of(a, b, a_scale=a_scale, b_scale=b_scale, c=c, beta=None if c is None else 1)
     if operation.epilogue.factor is not None:
         raise InputError("only block scales enter a matrix unit; multiply the result by other scales")

@@ -14,9 +14,7 @@ from gemmcheck.kernels.scaled_mm import scaled_call
 
 _REFUSALS = (RuntimeError, ValueError, TypeError)  # how PyTorch rejects arguments; it has no class for that
 _LONGEST_REASON = 400
-_ADVICE = (
-    "run it through a function or a command, or use a suite without it, such as suite=torch"
-)
+_ADVICE = "run it through a function or a command, or use a suite without it, such as suite=torch"
 # These override the switches, so the arithmetic would not be the one declared.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 

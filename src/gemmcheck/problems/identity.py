@@ -17,7 +17,9 @@ def stated_fields(record: Any) -> dict[str, Any]:
 
 def problem_from(stated: dict[str, Any]) -> Problem:
     """The inverse of `stated_fields`."""
-    scalings = {name: Scaling(**stated[name]) for name in ("a_scale", "b_scale") if name in stated}
+    scalings: dict[str, Any] = {
+        name: Scaling(**value) for name, value in stated.items() if isinstance(value, dict)
+    }
     return Problem(**stated | scalings)
 
 

@@ -10,7 +10,7 @@ from gemmcheck.report.terminal import summary
 
 
 def gate(reported: Path, summary_file: Path, print_max: int) -> bool:
-    """Whether at least one output was checked, and all are `expected`. `print_max` only shapes the summary."""
+    """Whether at least one output was checked, and all are `expected`. `print_max` shapes the summary."""
     files = {Path(file): sha256 for file, sha256 in read_record(reported).outputs.items()}
     for path, sha256 in files.items():
         if file_digest(path) != sha256:
