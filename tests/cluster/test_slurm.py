@@ -10,7 +10,7 @@ from signal import SIGKILL
 import pytest
 
 from gemmcheck.baselines.store import Store
-from tests.cluster.nightly import SUITE, Nightly, finish
+from tests.cluster.nightly import Nightly, finish
 from tests.cluster.slurm import one_node_slurm, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -84,7 +84,7 @@ def test_the_main_process_may_be_a_batch_job_as_under_scrontab(slurm, tmp_path):
 
     The id is then the time, so jobs that worked out their own would disagree.
     """
-    (tmp_path / "tiny.yaml").write_text(SUITE)
+    (tmp_path / "tiny.yaml").write_text("problems: [{type: BBS_TN, size: [8, 8, 524288]}]")
     (tmp_path / "config.yaml").write_text(
         "{hw: [gfx950], suite: tiny.yaml, kernel: host, store: store, gpu_partition: {gfx950: new}}"
     )
@@ -93,4 +93,5 @@ def test_the_main_process_may_be_a_batch_job_as_under_scrontab(slurm, tmp_path):
     slurm.command("sbatch", f"--chdir={tmp_path}", "--output=log", "--mem=8G", f"--wrap={command}")
     slurm.wait_until_idle()
     assert [job["JobState"] for job in slurm.jobs()] == ["COMPLETED"] * 5, (tmp_path / "log").read_text()
-    assert Store(tmp_path / "store").history(["verdict"])["verdict"].to_pylist() == ["expected"] * 2
+    assert Store(tmp_path / "store").history(["verdict"])["verdict"].to_pylist() == ["expected"]
+    assert [job["NumCPUs"] for job in slurm.jobs()] == ["1", "1", "3", "3", "3"]

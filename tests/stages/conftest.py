@@ -37,7 +37,7 @@ def run_script(name, log, **parts):
 
 
 class Pipeline:
-    """The workflow's scripts in order, in this process and the working folder, without Snakemake's overhead."""
+    """The workflow's scripts in order, in this process and the working folder, without Snakemake."""
 
     def plan(self, problems=TINY, **config):
         if "suite" not in config:
@@ -49,7 +49,7 @@ class Pipeline:
         return plan
 
     def run(self, problems=TINY, **config):
-        """`.passed`, `.said` (the summary or the error), `.rows`, `.report`, `.folder`, `.plan` and `.redone`."""
+        """What the run left behind. `.said` is the summary, or else the error."""
         plan = self.plan(problems, **config)
         upkeep.forget_lost_work(plan)
         upkeep.clear_outdated(plan)
@@ -102,7 +102,7 @@ class Pipeline:
             "junit": folder / "junit.xml",
         }
         yield fixed("write_reports", "report", {"classified": records / "classify.json"}, **reports)
-        inputs, params = {"reported": [records / "report.json"]}, {"print_max": plan.settings.print_max}
+        inputs, params = {"reported": records / "report.json"}, {"print_max": plan.settings.print_max}
         yield run_script("gate", logs / "summary.log", input=inputs, params=params)
 
 

@@ -8,7 +8,7 @@ rule gate_device:
         rules.aggregate_rows.output,
         rules.classify_rows.output,
         rules.write_reports.output,
-        reported=[rules.write_reports.output.record],
+        reported=rules.write_reports.output.record,
     output:
         touch(f"{RUN}/logs/passed"),
     log:

@@ -7,9 +7,8 @@ from gemmcheck.stages.job import Job, explained
 
 def main(job: Job) -> None:
     with explained(job):
-        runs = zip(job.input.reported, job.log, strict=True)
-        passed = [gate(Path(reported), Path(summary), job.params.print_max) for reported, summary in runs]
-    if not all(passed):
+        passed = gate(Path(job.input.reported), Path(job.log[0]), job.params.print_max)
+    if not passed:
         sys.exit(1)
 
 

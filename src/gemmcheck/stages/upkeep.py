@@ -60,8 +60,9 @@ def forget_lost_work(plan: Plan) -> None:
     for group in plan.groups:
         records = [plan.record(stage, group) for stage in GROUP_STAGES]
         if not all(path.exists() for path in records):
-            for path in filter(Path.exists, records):
-                _forget_if_changed(path)
+            for path in records:
+                if path.exists() and not _still_holds(path):
+                    path.unlink()
 
 
 def _has_its_files(record: Path) -> bool:
@@ -71,11 +72,15 @@ def _has_its_files(record: Path) -> bool:
         return False
 
 
-def _forget_if_changed(record: Path) -> None:
-    for file, sha256 in read_record(record).outputs.items():
-        if content_of(Path(file)) != sha256:
-            print(f"gemmcheck: {file} is not as it was written, so it will be made again", file=sys.stderr)
-            record.unlink(missing_ok=True)
+def _still_holds(path: Path) -> bool:
+    """Whether the records that it follows are still there, and its files unchanged."""
+    record = read_record(path)
+    if not all(Path(earlier).exists() for earlier in record.operands.get("after", {}).values()):
+        return False
+    changed = [file for file, sha256 in record.outputs.items() if content_of(Path(file)) != sha256]
+    for file in changed:
+        print(f"gemmcheck: {file} is not as it was written, so it will be made again", file=sys.stderr)
+    return not changed
 
 
 def clear_outdated(plan: Plan) -> None:
