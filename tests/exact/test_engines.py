@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from gemmcheck.cli.main import main
 from gemmcheck.errors import InputError
 from gemmcheck.exact import blocks, product
 from gemmcheck.exact.engines import choice, int8
@@ -292,3 +293,30 @@ def test_there_is_no_reference_if_float64_itself_is_wrong(monkeypatch):
     a = on_grid(np.random.default_rng(7), 3, 9, 9)
     with pytest.raises(product.CertificateError, match="float64 failed its certificate"):
         reference_of(a, a)
+
+
+def test_a_failed_certificate_is_one_line_on_the_command_line(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(Float64, "_multiply", lambda self, left, right, out: out.fill(1))
+    np.savez(tmp_path / "case.npz", **dict.fromkeys("abd", np.eye(4, dtype=np.float32)))
+    monkeypatch.setattr(sys, "argv", ["gemmcheck", "check", str(tmp_path / "case.npz")])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "failed its certificate" in line
+
+
+@pytest.mark.parametrize("largest", [2**31 - 128, 2**31, 2**40])
+def test_the_certificate_counts_on_both_sides_of_32_bits(with_engine, largest):
+    a = operand(np.tile([[1, largest, -largest], [-largest, 1, 3]], 11), "f32")
+    b = on_grid(np.random.default_rng(8), 1, 33, 3)
+    reference = with_engine("direct", a, b)
+    assert (reference.engine, reference.exact) == ("direct", True)
+    assert np.array_equal(fractions(reference.sums), exact_product(a, b))
+
+
+@pytest.mark.parametrize(("value", "scale"), [(2.0**-149, 2.0**-127), (2.0**127, 2.0**127)])
+def test_the_spread_survives_values_whose_fourth_powers_leave_float64(value, scale):
+    a, b = operand(np.full((1, 64), value), "f32", np.full((1, 2), scale)), operand(np.ones((1, 64)), "f32")
+    reference = reference_of(a, b)
+    assert reference.sums.item() == 64 * value * scale
+    assert reference.spread[:, :, :].item() / (8 * value * scale) == pytest.approx(1)

@@ -65,7 +65,8 @@ class Certificate:
 
     def take(self, rows: slice, values: Floats) -> None:
         """Adds a step of some of the wide operand's rows, which have been measured, to A · (Bᵀ · v)."""
-        units = (self._wide.of(rows).grid, self._wide_units[:, rows])
+        wide = self._wide.of(rows)
+        units = (wide.largest, wide.grid, self._wide_units[:, rows])
         _dot(values, *units, *self._projection.of(slice(None)), *self._expected.of(rows), self.in_integers)
 
     def end_step(self) -> None:
@@ -134,6 +135,7 @@ def _project(
 @compiled_sums
 def _dot(
     values: Floats,
+    largest: Floats,
     grids: Floats,
     units: Floats,
     real_projection: Floats,
@@ -145,6 +147,9 @@ def _dot(
     """`integers` count in `units`, which follow the rows' grids as these get finer."""
     batches, rows, k = values.shape
     for batch in range(batches):
+        excess = np.uint64(0)
+        for step in range(k):
+            excess += integer_projection[batch, step] << np.uint64(31)
         for row in range(rows):
             real, grid = 0.0, grids[batch, row]
             for step in range(k):
@@ -152,8 +157,17 @@ def _dot(
             reals[batch, row] += real
             if in_integers and grid < np.inf:
                 integer = integers[batch, row] * np.uint64(min(units[batch, row] / grid, 2.0**62))
-                inverse = 1 / grid
-                for step in range(k):
-                    count = _whole(values[batch, row, step] * inverse)
-                    integer += count * integer_projection[batch, step]
+                if (
+                    largest[batch, row] < grid * 2.0**31
+                ):  # an excess makes counts unsigned, and quick to multiply
+                    offset, integer = grid * (2.0**52 + 2.0**31), integer - excess
+                    for step in range(k):
+                        bits = np.float64(values[batch, row, step] + offset).view(np.uint64)
+                        integer += (bits & np.uint64(2**32 - 1)) * integer_projection[batch, step]
+                else:
+                    inverse = 1 / grid
+                    for step in range(k):
+                        integer += (
+                            _whole(values[batch, row, step] * inverse) * integer_projection[batch, step]
+                        )
                 integers[batch, row], units[batch, row] = integer, grid

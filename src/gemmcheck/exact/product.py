@@ -21,8 +21,8 @@ _ALL = slice(None)
 _ADDITIONS = 3  # the most times that an engine adds to a sum in one step
 
 
-class CertificateError(RuntimeError):
-    """This machine's float64 arithmetic gave a wrong product."""
+class CertificateError(OSError):
+    """This machine's float64 arithmetic gave a wrong product. It is shown as a failing disk is."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from gemmcheck.exact.doubles import Rescaled, balanced
 from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.product import Product, Progress, product_of
 from gemmcheck.exact.rows import nominal_squares
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.catalog import Array, Floats, Format, format_of
 from gemmcheck.problems.epilogue import Index
 from gemmcheck.problems.operand import Operand
 
 _ROUNDOFF = 2.0**-53
-_FLOAT32_OCTAVES = 149
+_SAFE_OCTAVES = 240
 # Rows' 4-norms overstate the spread by about the fourth root of the product of their kurtoses.
 _LARGEST_OVERSTATEMENT = 3.0
 
@@ -88,15 +88,21 @@ def sums_of(a: Operand, b: Operand) -> Floats:
 
 
 def _has_doubles(a: Operand, b: Operand) -> bool:
-    """Whether a value may be beyond what two float32 numbers multiply to, so that its square is unsafe."""
+    """Whether a value may be so large or so small that float64 cannot hold its fourth power."""
     for side in a, b:
         if side.format.name == "f64":
             return True
-        if side.scales is not None and side.scales.dtype == np.float64:
-            exponents = np.frexp(side.scales)[1]
-            if np.any(np.abs(exponents) > _FLOAT32_OCTAVES):
+        spare = _SAFE_OCTAVES - _octaves(side.format)
+        if side.scales is not None and _octaves(format_of(side.scales.dtype)) > spare:
+            exponents = np.frexp(side.scale_values())[1]
+            if np.any(np.abs(exponents) > spare):
                 return True
     return False
+
+
+def _octaves(format: Format) -> float:
+    """The furthest that a value lies from 1."""
+    return max(math.log2(format.largest), -math.log2(format.smallest))
 
 
 def _unwatched(share: float) -> None:

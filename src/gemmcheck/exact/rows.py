@@ -104,7 +104,10 @@ def load(operand: Operand, values: Floats, sizes: RowSizes | None, with_grid: bo
     if scales.size:
         _scale(values, scales, operand.block)
     if sizes:
-        _measure(values, scales, operand.block, _smallest_nominal(operand.format), with_grid, sizes.table)
+        if not with_grid:
+            sizes.table[..., _GRID] = 0
+        floor, finest = _smallest_nominal(operand.format), 0.0 if scales.size else operand.format.smallest
+        _measure(values, scales, operand.block, floor, finest, sizes.table)
 
 
 @compiled
@@ -119,10 +122,11 @@ def _scale(values: Floats, scales: Floats, block: int) -> None:
 
 
 @compiled_sums
-def _measure(
-    values: Floats, scales: Floats, block: int, floor: float, with_grid: bool, table: Floats
-) -> None:
-    """Extremes are taken on bit patterns, which order as their magnitudes do, so that they vectorise."""
+def _measure(values: Floats, scales: Floats, block: int, floor: float, finest: float, table: Floats) -> None:
+    """Extremes are taken on bit patterns, which order as their magnitudes do, so that they vectorise.
+
+    A row's grid is left alone once it is the `finest` that there can be.
+    """
     batches, rows, k = values.shape
     floors = np.full(k, floor)
     for batch in range(batches):
@@ -134,15 +138,15 @@ def _measure(
             line, sizes = values[batch, row], table[batch, row]
             squares = fourths = 0.0
             largest = np.float64(sizes[_LARGEST]).view(np.int64)
-            grid = np.float64(sizes[_GRID]).view(np.int64) if with_grid else np.int64(0)
+            grid = np.float64(sizes[_GRID]).view(np.int64)
             for step in range(k):
                 size = abs(line[step])
-                least = floors[step]
-                nominal = least if (least > size) & (size > 0) else size
+                least = floors[step] if size != 0 else 0.0
+                nominal = least if least > size else size
                 squares += nominal * nominal
                 fourths += (nominal * nominal) * (nominal * nominal)
                 largest = max(largest, np.float64(nominal).view(np.int64))
-            for step in range(k if with_grid else 0):
+            for step in range(k if sizes[_GRID] > finest else 0):
                 size = abs(line[step])
                 bits = np.float64(size).view(np.int64)
                 rest = bits & (bits - 1) if bits & _MANTISSA else np.int64(0)

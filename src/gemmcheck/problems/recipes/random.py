@@ -5,34 +5,42 @@ NumPy keeps its bit generators' raw output fixed, but not the distributions that
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import extending
 
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
 from gemmcheck.jit import compiled, in_threads
 from gemmcheck.provenance.digests import digest_of
 
+intrinsic: Callable[[Any], Any] = extending.intrinsic
+
 GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
 _CHUNK = 2**18
 _LEVELS = 2**16
+_PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 
 
 def stream(*name: object) -> np.random.PCG64:
     return np.random.PCG64(int(digest_of(name), 16))
 
 
-def _fill(out: Array, source: np.random.PCG64, per_draw: int, make: Callable[[Array, Array], object]) -> None:
-    """Calls `make` with each chunk of `out`, and the 64-bit draws at that chunk's place in the stream."""
+def _fill(
+    out: Array, source: np.random.PCG64, per_draw: int, make: Callable[[np.random.PCG64, Array], None]
+) -> None:
+    """Calls `make` with a generator at each chunk's place in the stream, and that chunk of `out`."""
 
     def fill_chunk(start: int) -> None:
         chunk = out[start : start + _CHUNK]
         own = np.random.PCG64(0)
         own.state = source.state
         own.advance(start // per_draw)
-        make(own.random_raw(-(-chunk.size // per_draw)), chunk)
+        make(own, chunk)
 
     in_threads(fill_chunk, range(0, out.size, _CHUNK))
     source.advance(-(-out.size // per_draw))
@@ -41,17 +49,39 @@ def _fill(out: Array, source: np.random.PCG64, per_draw: int, make: Callable[[Ar
 def pick(table: Array, shape: tuple[int, ...], source: np.random.PCG64) -> Array:
     """Elements of a table whose length is a power of two, each equally likely."""
     codes = np.resize(table, _LEVELS).view(f"u{table.itemsize}")
-    picked = np.empty(math.prod(shape), codes.dtype)
-    _fill(picked, source, 4, partial(_look_up, codes))
-    return picked.view(table.dtype).reshape(shape)
+    count = math.prod(shape)
+    picked = np.empty(count + -count % 4, codes.dtype)  # whole draws
+
+    def look_up(own: np.random.PCG64, chunk: Array) -> None:
+        state = own.state["state"]
+        halves = [divmod(number, 2**64) for number in (state["state"], state["inc"], _PCG_MULTIPLIER)]
+        _look_up(codes, np.array(halves, np.uint64), chunk)
+
+    _fill(picked, source, 4, look_up)
+    return picked[:count].view(table.dtype).reshape(shape)
+
+
+@intrinsic
+def _high_product(typing: Any, x: Any, y: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        product = builder.mul(*(builder.zext(value, ir.IntType(128)) for value in values))
+        return builder.trunc(builder.lshr(product, product.type(64)), values[0].type)
+
+    return x(x, y), emit
 
 
 @compiled
-def _look_up(codes: Array, draws: Array, out: Array) -> None:
-    """Each draw serves four elements, from its low bits up."""
-    fields = draws.view(np.uint16)  # Numba runs only on little-endian machines
-    for index in range(len(out)):
-        out[index] = codes[fields[index]]
+def _look_up(codes: Array, generator: Array, out: Array) -> None:
+    """Each draw serves four elements, from its low bits up. PCG64 is stepped in the same loop, for speed."""
+    (high, low), (add_high, add_low), (by_high, by_low) = generator
+    for first in range(0, len(out), 4):
+        high = _high_product(low, by_low) + high * by_low + low * by_high + add_high
+        low = low * by_low + add_low
+        high += np.uint64(low < add_low)
+        mixed, turn = high ^ low, high >> np.uint64(58)
+        draw = mixed >> turn | mixed << (-turn & np.uint64(63))
+        for field in range(4):
+            out[np.uint64(first + field)] = codes[np.uint16(draw >> np.uint64(16 * field))]
 
 
 def draw(
@@ -66,7 +96,8 @@ def draw(
     centres, cell = _distribution(recipe)
     values = np.empty(math.prod(shape), format.dtype)
 
-    def place(raw: Array, chunk: Array) -> None:
+    def place(own: np.random.PCG64, chunk: Array) -> None:
+        raw = own.random_raw(chunk.size)
         within = ((raw >> np.uint64(16)).astype(np.float64) * 2.0**-48 - 0.5) * cell
         chunk[:] = (centres[raw.astype(np.uint16)] + within) * 2.0**-shift
 
