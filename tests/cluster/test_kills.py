@@ -114,7 +114,9 @@ def test_two_runs_write_to_one_store(nights, tmp_path, same_folder):
     if same_folder:
         runs = [Nightly(tmp_path, devices=[hw]) for hw in DEVICES]
     else:
-        runs = [Nightly(tmp_path / name, store=str(store)) for name in ("one", "other")]
+        runs = [Nightly(tmp_path / name) for name in ("one", "other")]
+        for run in runs:
+            run.store.path.symlink_to(store)
     with runs[0].started("night-2") as one, runs[1].started("night-2") as other:
         finish(one)
         finish(other)
