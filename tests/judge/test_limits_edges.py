@@ -55,6 +55,23 @@ def test_flushed_subnormals_pass_only_on_a_device_that_flushes():
     assert not gemmcheck.check(a, b, flushed, "gfx942")
 
 
+@pytest.mark.parametrize("hw", [None, "gfx950"])
+@pytest.mark.parametrize(
+    ("dtype", "scale", "b_scale"), [(np.float16, 2.0**-11, 1), (BF16, 2.0**-123, 2.0**112)]
+)
+def test_an_unknown_device_may_flush_but_gains_no_slack_from_that(hw, dtype, scale, b_scale):
+    a, b, _ = normal(k=512, dtype=dtype)
+    a, b = a * dtype(scale), b * dtype(b_scale)
+    checker, flushed, kept = gemmcheck.Checker(a, b, hw), gemmcheck.emulate(a, b, "gfx90a"), times(a, b)
+    result = checker.check(flushed)
+    assert result
+    assert "P(4)" in result.arithmetic
+    assert "P(4)" not in checker.check(kept).arithmetic
+    assert not checker.check(f32((flushed + kept) / 2))
+    flushed[1, 2] += 100 * scale * b_scale
+    assert checker.check(flushed).verdict == "likely_bug"
+
+
 @pytest.mark.parametrize("hw", ["sm_90", "gfx90a", "gfx942"])
 def test_sums_in_the_accumulators_subnormal_range(hw):
     a, b, _ = normal(dtype=BF16)
@@ -199,3 +216,11 @@ def test_each_batch_has_its_own_scale():
     assert gemmcheck.check(a, b, d)
     d[0, 2, 2] *= 1.01
     assert gemmcheck.check(a, b, d).worst[0].index == (0, 2, 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_unknown_device_may_flush_in_rows_that_the_sample_misses(seed):
+    rng = np.random.default_rng(seed)
+    a = (0.02 * rng.normal(size=(200, 192)).clip(min=0)).astype(np.float16)
+    b = (0.05 * rng.normal(size=(192, 150))).astype(np.float16)
+    assert gemmcheck.check(a, b, gemmcheck.emulate(a, b, "gfx90a").astype(np.float16))

@@ -5,10 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from gemmcheck.exact.reference import sums_of
-from gemmcheck.formats.catalog import Floats
-from gemmcheck.problems.arithmetic import Arithmetic
+from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.rounding import round_to
+from gemmcheck.judge.limits import Limits
+from gemmcheck.judge.replay import furthest_out
+from gemmcheck.problems.arithmetic import Arithmetic, with_flushing
 from gemmcheck.problems.operand import Operand
 from gemmcheck.problems.operation import Operation
+
+_WITNESSES = 16  # the worst elements, which decide whether a second product is worth computing
 
 
 def flushed_sums(operation: Operation, arithmetic: Arithmetic) -> Floats | None:
@@ -17,6 +22,24 @@ def flushed_sums(operation: Operation, arithmetic: Arithmetic) -> Floats | None:
         return None
     a, b = _without_subnormals(operation.a), _without_subnormals(operation.b)
     return None if a is operation.a and b is operation.b else sums_of(a, b)
+
+
+def flushing_limits(limits: Limits, d: Array, format: Format, ratios: Array) -> Limits | None:
+    """An unknown device may flush. These are its limits, if the worst elements are what flushing gives."""
+    operation = limits.operation
+    if (arithmetic := with_flushing(operation, limits.arithmetic)) is None:
+        return None
+    flushing = replace(limits, arithmetic=arithmetic)
+    batch, row, column = points = furthest_out(ratios, _WITNESSES, above=1 if ratios.max() > 1 else 0)
+    with np.errstate(all="ignore"):
+        a, b = operation.a.take(batch, row), operation.b.take(batch, column)
+        sums = np.vecdot(_without_subnormals(a).dense(), _without_subnormals(b).dense())[0]
+        centre, radius = operation.epilogue.at(points).apply(sums), flushing.at(points).radius
+        found = d[points].astype(np.float64)
+        outside = (found < round_to(centre - radius, format)) | (found > round_to(centre + radius, format))
+    if outside.any() or (np.isnan(found) != np.isnan(centre)).any():
+        return None
+    return replace(flushing, flushed=flushed_sums(operation, arithmetic))
 
 
 def _without_subnormals(operand: Operand) -> Operand:

@@ -43,7 +43,7 @@ class Judge:
 
     def judge(self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT) -> Result:
         """`kept` is how many mismatches the result lists, or -1 for all."""
-        operation, arithmetic = self.limits.operation, self.limits.arithmetic
+        operation = self.limits.operation
         outcome = self.outcome(d)
         format, d = outcome.standard.format, operation.flatten(d)
         limits, sharpness, comparison = (
@@ -63,8 +63,8 @@ class Judge:
             causes=tuple(causes),
             metrics=_metrics(comparison, sharpness),
             origin=origin,
-            arithmetic=str(arithmetic),
-            model_assumed=arithmetic.assumed,
+            arithmetic=str(limits.arithmetic),
+            model_assumed=limits.arithmetic.assumed,
             reference_exact=limits.reference.exact,
             worst=_mismatches(d, limits, comparison, comparison.mismatches if kept < 0 else kept),
             ratios=comparison.ratios,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.judge.compare import Comparison, Sharpness, compare, sharpness_of
+from gemmcheck.judge.flushing import flushing_limits
 from gemmcheck.judge.limits import Limits
 from gemmcheck.judge.replay import SAMPLE, Replay, furthest_out
 from gemmcheck.judge.statistics import representative, rms_limit
@@ -55,6 +56,11 @@ def outcome_of(d: Array, standard: Standard) -> Outcome:
     for infinity in _nan_readings(standard.limits) if outcome.fails else ():
         other = replace(standard, limits=replace(standard.limits, dropped_nan=infinity)).tried_on(d)
         outcome = min(outcome, other, key=lambda tried: tried.comparison.mismatches)
+    outcome = _after_second_looks(d, outcome)
+    return _if_flushed(d, outcome) if outcome.fails else outcome
+
+
+def _after_second_looks(d: Array, outcome: Outcome) -> Outcome:
     for _ in range(_SECOND_LOOKS):
         if not outcome.fails or d.size <= SAMPLE:
             break
@@ -62,6 +68,14 @@ def outcome_of(d: Array, standard: Standard) -> Outcome:
         if outcome.comparison is before.comparison:
             break
     return outcome
+
+
+def _if_flushed(d: Array, outcome: Outcome) -> Outcome:
+    """Flushing costs sharpness, so an unknown device is granted it only if all passes and zeros don't."""
+    standard = outcome.standard
+    limits = flushing_limits(standard.limits, d, standard.format, outcome.comparison.ratios)
+    flushed = _after_second_looks(d, replace(standard, limits=limits).tried_on(d)) if limits else outcome
+    return outcome if flushed.fails or not flushed.standard.sharpness.zero_fails else flushed
 
 
 def _nan_readings(limits: Limits) -> tuple[float, ...]:

@@ -17,6 +17,7 @@ _LOOSEST = {
     "bf16": (UnitModel("T", 8, 24),),
     "tf32": (UnitModel("T", 4, 24),),
 }
+_FLUSHING = UnitModel("P", 4)  # no looser than those, but for the subnormals that it drops
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Arithmetic:
 
     def __str__(self) -> str:
         units = " or ".join(map(str, self.units)) or f"{self.accumulator.name} accumulation"
-        declared = [self.compute, self.reduction and f"{self.reduction.name} reduction"]
+        declared = [self.compute, f"{self.reduction.name} reduction" if self.reduction else None]
         return "; ".join(filter(None, [units, *declared]))
 
 
@@ -59,6 +60,14 @@ def arithmetic_of(
     return Arithmetic(
         FORMATS["f32"], tuple(u for u in units if u != FMA_CHAIN), assumed, compute, partial_sums
     )
+
+
+def with_flushing(operation: Operation, arithmetic: Arithmetic) -> Arithmetic | None:
+    """An assumed arithmetic with the unit that flushes subnormals, if that unit takes the same inputs."""
+    takes_them = {operation.a.format.name, operation.b.format.name} <= {"f16", "bf16"}
+    if not (arithmetic.assumed and takes_them) or operation.is_complex:
+        return None
+    return replace(arithmetic, units=(*arithmetic.units, _FLUSHING))
 
 
 def multiplied_format(stored: Format, compute: str | None) -> Format:
