@@ -184,3 +184,35 @@ def test_errors_that_are_only_too_large_as_a_whole():
     exact = product(a, b)
     limit = gemmcheck.check(a, b, exact.astype(F32)).metrics["detectable_rel"] * exact.std()
     suspicious(a, b, (exact + 0.4 * limit * np.sign(normal(48, 64))).astype(F32), "unexplained", "as a whole")
+
+
+@pytest.mark.parametrize(
+    ("coarsen", "words"), [(np.rint, "rounded to a whole number"), (lambda x: rounded(x, E4M3), "to e4m3")]
+)
+def test_a_coarse_conversion_is_a_bug(coarsen, words):
+    named(A, B, coarsen(product(A, B)).astype(F32), "output_rounding", words)
+
+
+def test_a_coarse_grid_alone_is_no_sign_of_partial_sums():
+    named(A, B, (np.rint(2 * product(A, B)) / 2).astype(F32), "unexplained")
+
+
+@pytest.mark.parametrize("missing", [8, 16])
+def test_truncation_does_not_stand_in_for_any_shortfall(missing):
+    a, b = (np.abs(side) for side in inputs(24, 24, 1024))
+    d = rounded(product(a[:, :-missing], b[:-missing]), BF16).astype(F32)
+    assert gemmcheck.check(a, b, d).verdict == "likely_bug"
+
+
+def test_a_sum_of_ones_that_stops_short_is_not_softened():
+    a = np.ones((8, 4096), BF16)
+    named(a, a.T, np.full((8, 8), 512, F32), "reduction_precision", "or another fault")
+
+
+def test_the_worst_of_widespread_errors_marks_no_place():
+    a, b = inputs(40, 40, 512, F32)
+    checker, exact = gemmcheck.Checker(a, b), product(a, b)
+    limits = 1 / checker.check((exact + 1).astype(F32)).ratios[0]
+    shares = np.random.default_rng(0).uniform(-0.9, 0.9, exact.shape)
+    shares[12, 15] = 1.3
+    named(a, b, (exact + shares * limits).astype(F32), "unexplained", "throughout the output; 1 of 1,600")

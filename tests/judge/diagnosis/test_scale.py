@@ -90,3 +90,8 @@ def test_conjugation():
     named(a, b, a @ b.conj(), "scale", "parts of B had the wrong sign")
     named(a, b, (a @ b).conj(), "scale", "the sign is wrong, in the imaginary parts")
     named(a, b, a @ b * np.complex64(2 - 1j), "scale", "alpha was conjugated", alpha=2 + 1j)
+
+
+def test_relu_on_a_single_row_is_not_taken_for_unwritten_columns():
+    a, b = inputs(1, 70)
+    named(a, b, np.maximum(product(a, b), 0).astype(F32), "scale", "relu was applied")

@@ -9,7 +9,7 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.diagnosis.failure import Failure
 from gemmcheck.judge.diagnosis.hypotheses.catalog import PROPOSERS
 from gemmcheck.judge.diagnosis.hypothesis import Hypothesis
-from gemmcheck.judge.diagnosis.observations import has_any, left_zero, observed, selected
+from gemmcheck.judge.diagnosis.observations import has_any, left_zero, observed, only_value, selected
 from gemmcheck.judge.diagnosis.places import place_of
 from gemmcheck.judge.diagnosis.regions import Region, everything, region_of
 from gemmcheck.judge.diagnosis.trial import Trial
@@ -18,6 +18,7 @@ from gemmcheck.judge.result import Cause
 from gemmcheck.judge.verdicts import VERDICTS
 
 _MARGINAL = 3.0  # an error over limit that may be just the tip of errors that lie within theirs
+_NEAR = 0.5  # of a limit: every margin is 2 or more, so correct elements seldom get further
 _TIP = 256  # elements
 _SMALLEST_PART = 8
 _LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take a second or two
@@ -42,6 +43,8 @@ def diagnose(failure: Failure) -> list[Cause]:
             return [Cause("unexplained", sentence, "suspicious")]
         parts = _Search(failure).parts(failure.comparison.ratios > 1)
         causes = _causes(failure, parts)
+        if all(cause.kind == "region" for cause in causes) and _is_tip(failure):
+            return [Cause("unexplained", f"no known fault reproduces the errors {_throughout(failure)}")]
     return sorted(causes, key=lambda cause: VERDICTS.index(cause.verdict))
 
 
@@ -57,9 +60,20 @@ def _subtle(failure: Failure) -> Cause | None:
     finding = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
     if finding is None or finding.outliers is not None:
         return None
-    past = f"{mismatches:,} of {ratios.size:,}" if mismatches else "none of the"
-    sentence = f"{finding.hypothesis.claim}, throughout the output; {past} elements went past their limits"
-    return Cause(finding.hypothesis.kind, sentence, finding.hypothesis.verdict)
+    hypothesis = finding.hypothesis
+    return Cause(hypothesis.kind, f"{hypothesis.claim}, {_throughout(failure)}", hypothesis.verdict)
+
+
+def _is_tip(failure: Failure) -> bool:
+    """Whether elements all over the output come near their limits, so that the worst mark no place."""
+    comparison = failure.comparison
+    return comparison.error_over_limit < _MARGINAL and not region_of(comparison.ratios > _NEAR).confined
+
+
+def _throughout(failure: Failure) -> str:
+    mismatches = failure.comparison.mismatches
+    past = f"{mismatches:,} of {failure.d.size:,}" if mismatches else "none of the"
+    return f"throughout the output; {past} elements went past their limits"
 
 
 class _Search:
@@ -129,7 +143,10 @@ def _causes(failure: Failure, parts: list[_Part]) -> list[Cause]:
 def _cause(failure: Failure, part: _Part) -> Cause:
     if (hypothesis := part.hypothesis) is None:
         return observed(failure, part.mask, part.region)
-    verdict = hypothesis.verdict
+    claim, verdict = hypothesis.claim, hypothesis.verdict
+    if hypothesis.kind == "reduction_precision" and only_value(failure, part.mask) is not None:
+        # Constant inputs give one value, and among so many narrow sums one comes near it.
+        claim, verdict = f"{claim} (or another fault gives the same value)", "likely_bug"
     if _may_be_non_finite(failure) and has_any(failure, part.mask, lambda d, _: ~np.isfinite(d)):
         verdict = "likely_bug"  # whatever its arithmetic, the output is unusable
-    return Cause(hypothesis.kind, f"{hypothesis.claim}, in {place_of(part.region, failure)}", verdict)
+    return Cause(hypothesis.kind, f"{claim}, in {place_of(part.region, failure)}", verdict)

@@ -38,17 +38,24 @@ def _tested(failure: Failure, mask: Array, test: _Test) -> Iterator[tuple[Index,
 
 def left_zero(failure: Failure, mask: Array, region: Region) -> bool:
     """Whether the wrong elements are zeros that fill their region, which no arithmetic would explain."""
-    if _only_value(failure, mask) != 0:
+    if only_value(failure, mask) != 0 or (region.count >= _FEWEST_ALIKE and _rectified(failure, mask)):
         return False
     return not failure.d[region.draw(256, np.random.default_rng(0))].astype(np.float64).any()
 
 
+def _rectified(failure: Failure, mask: Array) -> bool:
+    """Whether zeros stand for all of the negative results and for no others, as relu leaves them."""
+    if has_any(failure, mask, lambda _, centre: centre > 0):
+        return False
+    return has_any(failure, ~mask, lambda d, _: d > 0) and not has_any(failure, ~mask, lambda d, _: d < 0)
+
+
 def observed(failure: Failure, mask: Array, region: Region) -> Cause:
     """For elements that no hypothesis reproduces."""
-    place, value = place_of(region, failure), _only_value(failure, mask)
+    place, value = place_of(region, failure), only_value(failure, mask)
     if value is not None and _is_prefill(failure, mask, region, value):
         verb = "was" if region.count == 1 else "were"
-        return Cause("unwritten", f"{place} {verb} never written, or overwritten with {value:g}")
+        return Cause("unwritten", f"{place} {verb} never written, or overwritten with {value + 0.0:g}")
     if not has_any(failure, mask, lambda d, _: np.isfinite(d)):
         what = "NaN or infinity" if value is None else "NaN" if np.isnan(value) else "infinity"
         return Cause("non_finite", f"{what} that the inputs don't account for, in {place}")
@@ -59,7 +66,7 @@ def observed(failure: Failure, mask: Array, region: Region) -> Cause:
     return Cause("unexplained", f"no known fault reproduces the errors in {place}")
 
 
-def _only_value(failure: Failure, mask: Array) -> float | None:
+def only_value(failure: Failure, mask: Array) -> float | None:
     value = float(failure.d[np.unravel_index(mask.argmax(), mask.shape)])
     differs = (lambda d, _: ~np.isnan(d)) if np.isnan(value) else (lambda d, _: d != value)
     return None if has_any(failure, mask, differs) else value

@@ -30,6 +30,7 @@ PROPOSERS: tuple[Proposer, ...] = (
     input_precision.flushed,
     k_range.tails,
     k_range.ranges,
+    output_rounding.coarse_conversions,
     reduction.partial_sums,
     reduction.short_accumulators,
     factors.fitted,

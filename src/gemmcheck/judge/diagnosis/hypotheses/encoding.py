@@ -57,7 +57,8 @@ def _flavours(formats: dict[str, Format]) -> Iterator[Hypothesis]:
                 yield _encoding(f"{size}, or NaN where a byte became one: {mistake} in {side}", predict)
             else:
                 ambiguous = len(pairs) == 1 and formats["A"] == formats["B"]
-                yield _encoding(f"{size}: {mistake} in {'one operand' if ambiguous else side}", predict)
+                where = "one operand (or a scale is off by 2)" if ambiguous else side
+                yield _encoding(f"{size}: {mistake} in {where}", predict)
 
 
 def _partner(format: Format, pairs: tuple[tuple[str, str], ...]) -> Format | None:

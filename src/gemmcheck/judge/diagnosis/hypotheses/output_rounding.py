@@ -11,6 +11,7 @@ from gemmcheck.judge.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.judge.diagnosis.sample import Prediction, Sample, around
 
 _WAYPOINTS = ("f32", "f16", "tf32", "bf16")
+_COARSE_WAYPOINTS = {"i32": "a whole number", "e4m3": "e4m3", "e5m2": "e5m2"}
 _VERBS: dict[Mode, str] = {"nearest": "rounded", "toward_zero": "truncated"}
 
 
@@ -39,6 +40,18 @@ def conversions(clues: Clues) -> Iterator[Hypothesis]:
                 claim = f"the product was rounded to {waypoint.name} before the epilogue had finished"
                 yield cheaper(claim, partial(_before_epilogue, through, False))
                 yield cheaper(claim, partial(_before_epilogue, through, True))
+
+
+def coarse_conversions(clues: Clues) -> Iterator[Hypothesis]:
+    """No kernel saves anything by these, so they are bugs."""
+    format = clues.failure.format
+    for name, words in _COARSE_WAYPOINTS.items() if format.kind == "float" and format.bits > 8 else ():
+        for mode, verb in _VERBS.items():
+            through = partial(round_to, format=FORMATS[name], mode=mode)
+            claim = f"the result was {verb} to {words} on its way to {format.name}"
+            yield Hypothesis(
+                "output_rounding", claim, partial(_converted, through), cheap=True, everywhere=True
+            )
 
 
 def overflow(clues: Clues) -> Iterator[Hypothesis]:

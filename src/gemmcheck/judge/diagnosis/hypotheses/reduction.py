@@ -22,6 +22,7 @@ _SHORT_UNITS = tuple(UnitModel("T", block, 13, 13, every) for every in (None, 12
 _STEPS = (1, 2, 4, *TILES[::-1], 512, 1024)
 _FIRST_ROUND, _SECOND_ROUND = 8, 24  # elements that every partition is tried on; partitions tried on the rest
 _PROMISING = 0.5  # bits an element
+_TO_THE_BIT = 0.85  # the share of elements that a truncating replay must hit; a flip spoils a few
 _FLIPS = 3  # ulps by which a replay may miss, since the kernel's own noise can tip a rounding the other way
 _cheaper = partial(Hypothesis, "reduction_precision", verdict="suspicious")
 
@@ -130,21 +131,26 @@ def _lane_ends(order: Order) -> Array:
     return np.arange(1, order.lanes + 1)[None]
 
 
-def _gains(sums: Floats, sample: Sample) -> Floats:
-    """By how many bits an element each row of sums is closer to the kernel's than the exact sums are."""
+def _gains(rounding: _Rounding, sums: Floats, sample: Sample) -> Floats:
+    """By how many bits an element each row of sums is closer to the kernel's than the exact sums are.
+
+    Truncation comes closer to any output that is a little small, so it gains only by matching to the bit.
+    """
     residual, doubt = (part[: sums.shape[1]] for part in sample.residual)
     missed = np.abs(sums - sample.sums[: sums.shape[1]] - residual)
     bits = np.log2(np.maximum(np.abs(residual), doubt) / np.maximum(missed, doubt))
     known = np.isfinite(residual)
-    return np.asarray(np.where(np.isfinite(bits), bits, -8.0) @ known / max(1, known.sum()))
+    gains = np.where(np.isfinite(bits), bits, -8.0) @ known / max(1, known.sum())
+    hits = np.count_nonzero(missed <= doubt + sample.error[: sums.shape[1]], axis=1)
+    return np.where(rounding.truncates & (hits < _TO_THE_BIT * known.sum()), 0.0, gains)
 
 
 def _best(rounding: _Rounding, prefix: Floats, partitions: Array, sample: Sample) -> int | None:
-    first = _gains(rounding.replayed(prefix[:_FIRST_ROUND], partitions, sample), sample)
+    first = _gains(rounding, rounding.replayed(prefix[:_FIRST_ROUND], partitions, sample), sample)
     kept = np.sort(np.argsort(-first, kind="stable")[:_SECOND_ROUND])
     if not (first[kept] > _PROMISING).any():
         return None
-    gains = _gains(rounding.replayed(prefix, partitions[kept], sample), sample)
+    gains = _gains(rounding, rounding.replayed(prefix, partitions[kept], sample), sample)
     return int(kept[gains.argmax()]) if gains.max() > _PROMISING else None
 
 
@@ -154,7 +160,7 @@ def _best_order(rounding: _Rounding, prefixes: dict[Order, Floats], sample: Samp
     sums = np.vstack(
         [rounding.replayed(prefix, _lane_ends(order), sample) for order, prefix in prefixes.items()]
     )
-    gains = _gains(sums, sample)
+    gains = _gains(rounding, sums, sample)
     return list(prefixes)[gains.argmax()] if gains.max() > _PROMISING else None
 
 
@@ -189,6 +195,9 @@ def _on_grid(format: Format, sample: Sample) -> bool:
     if len(chosen) < 32:
         return False
     found, correct = (_lowest_bit(values[chosen]) for values in (sample.d, sample.correct))
+    # One rounding, to however coarse a grid, never errs by more than the last bit that it leaves.
+    if (np.abs(sample.d - sample.centre)[chosen] <= 2.0**found + sample.radius[chosen]).all():
+        return False
     # What rounding to the format once, at the very end, would leave: that is no sign of partial sums.
     once = _lowest_bit(round_to(sample.centre[chosen], format))
     excess = np.clip(found - np.maximum(correct, once), -3, 3)
