@@ -16,7 +16,7 @@ test-slurm: .venv/test.installed .venv/slurm.installed
 	$(BIN)/pytest -m cluster tests/cluster/test_slurm.py
 
 test-kills: .venv/test.installed
-	$(BIN)/pytest -m cluster tests/cluster/test_kills.py
+	$(BIN)/pytest -m cluster tests/cluster/test_kills.py tests/cluster/test_nights.py
 
 lint: .venv/lint.installed .venv/workflow.installed
 	$(BIN)/ruff check .

@@ -86,5 +86,5 @@ def _reserve(folder: Path, files: Sizes) -> None:
     with atomic_path(folder / _RESERVED) as partial:
         partial.write_text(json.dumps({str(path): size for path, size in files.items()}), encoding="utf-8")
     for path in files:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # whatever is wrong with a file is for its own job to say
             os.utime(path)
