@@ -62,7 +62,16 @@ def tuned(a: Operand, b: Operand, dtype: type = np.float64) -> Plain:
     """The decoder, and for a skinny shape the block, that is fastest on these operands."""
     m, n = a.values.shape[1], b.values.shape[1]
     if min(m, n) < 256:
-        blocks = [(32, 8192), (128, 8192), (512, 8192), (2048, 128), (8192, 32), (8192, 128)]
+        blocks = [
+            (8, 8192),
+            (32, 8192),
+            (128, 8192),
+            (512, 8192),
+            (2048, 128),
+            (8192, 8),
+            (8192, 32),
+            (8192, 128),
+        ]
         sample = slice(0, 8192), slice(0, 8192)
     else:  # larger blocks than these gain nothing, so only the decoder is tried
         blocks, sample = [(4096, 4096)], (slice(0, 16), slice(0, 4096))

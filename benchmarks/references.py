@@ -13,7 +13,7 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.plain import tuned
-from benchmarks.timing import Row, in_turn, speedup
+from benchmarks.timing import Row, in_turn, seconds_of, speedup
 from gemmcheck.devices.library import find_device
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS
@@ -67,6 +67,7 @@ def scaling(k: int, rounds: int) -> Iterator[Row]:
         "BBS, peak memory of a process that holds inputs and reference", resident / 2**30, " GiB", most=2
     )
     short, long = (_operands(replace(problem, m=1024, n=1024, k=depth)) for depth in (k, 10 * k))
+    reference_of(*short)  # compiles
     memory = [_working_bytes(*pair) for pair in (short, long)]
     times = in_turn([partial(reference_of, *pair) for pair in (short, long)], rounds)
     name = f"BBS, 1024×1024×{10 * k} over 1024×1024×{k}"
@@ -82,18 +83,20 @@ def _operands(problem: Problem) -> tuple[Operand, Operand]:
 def _against_plain(
     name: str, a: Operand, b: Operand, rounds: int, least: float, dtypes: list[type]
 ) -> list[Row]:
-    """The goal applies to the first baseline, whose sums the reference must match."""
+    """The goal applies to the first baseline, whose sums the reference must match. Others are timed once."""
     (_, m, k), n = a.values.shape, b.values.shape[1]
-    baselines = [tuned(a, b, dtype) for dtype in dtypes]
-    reference = reference_of(a, b)  # also compiles
-    sample = baselines[0](a.part(slice(None), slice(0, 64), slice(0, k)), b)
-    np.testing.assert_allclose(reference.sums[0, :64], sample, rtol=0, atol=0 if reference.exact else 1e-9)
+    baseline, *others = (partial(tuned(a, b, dtype), a, b) for dtype in dtypes)
+    reference_of(*(side.part(slice(None), slice(0, 1024), slice(0, k)) for side in (a, b)))  # compiles
+    made = {}
+    times = in_turn(
+        [lambda: made.update(ours=reference_of(a, b)), lambda: made.update(sums=baseline())], rounds
+    )
+    reference = made["ours"]
+    np.testing.assert_allclose(reference.sums[0], made["sums"], rtol=0, atol=0 if reference.exact else 1e-9)
     name = f"{name}, {m}×{n}×{k}, {reference.engine}{', exact' if reference.exact else ''}"
-    del reference
-    ours, *others = in_turn([partial(work, a, b) for work in (reference_of, *baselines)], rounds)
-    return [
-        speedup(f"{name}: {dtype.__name__} NumPy", ours, theirs, least if dtype is dtypes[0] else None)
-        for dtype, theirs in zip(dtypes, others, strict=True)
+    return [speedup(f"{name}: {dtypes[0].__name__} NumPy", *times, least)] + [
+        speedup(f"{name}: {dtype.__name__} NumPy", times[0][-1:], [seconds_of(other)])
+        for dtype, other in zip(dtypes[1:], others, strict=True)
     ]
 
 
@@ -103,7 +106,6 @@ def _resident_bytes(problem: Problem) -> int:
 
 
 def _working_bytes(a: Operand, b: Operand) -> int:
-    reference_of(a, b)
     tracemalloc.start()
     reference_of(a, b)
     _, most = tracemalloc.get_traced_memory()

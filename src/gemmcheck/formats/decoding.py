@@ -14,8 +14,9 @@ from gemmcheck.jit import compiled
 cgutils: Any = core.cgutils
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
+_LEAST_FOR_VECTORS = 2**18  # codes, so that small problems don't wait for the vector code to compile
 _SIDE = 8  # of a square of codes that is transposed in registers
-_BAND = 128  # columns that are transposed before they are widened, so that they stay in cache
+_BAND = 512  # columns that are transposed before they are widened, so that they stay in cache
 _FLOATS = {row.dtype: row for row in FORMATS.values() if row.kind == "float"}
 _FRACTION_BITS, _BIAS = 23, 127  # of float32
 _WORD = ir.IntType(32)
@@ -32,7 +33,11 @@ def decode(values: Array, out: Floats | None = None) -> Floats:
         return out
     codes = values.view(f"u{values.itemsize}")
     codes.flags.writeable = False  # one compiled signature serves mapped files and users' arrays
-    _decode(codes, *_rules(values.dtype), out)
+    table, fields = _rules(values.dtype)
+    if codes.size < _LEAST_FOR_VECTORS:
+        _look_up(codes, table, out)
+    else:
+        _decode(codes, table, fields, out)
     return out
 
 
@@ -48,6 +53,15 @@ def _rules(dtype: np.dtype[Any]) -> tuple[Floats, Array]:
     least = np.float32(2.0**format.min_exponent if rebias else 0).view(np.int32)
     top, shift = np.argmax(table == format.largest), _FRACTION_BITS - format.fraction_bits
     return table, np.array([~sign, 32 - format.bits, top, shift, rebias, least], np.int32)
+
+
+@compiled
+def _look_up(codes: Array, table: Floats, out: Floats) -> None:
+    batches, rows, columns = codes.shape
+    for batch in range(batches):
+        for row in range(rows):
+            for column in range(columns):
+                out[batch, row, column] = table[codes[batch, row, column]]
 
 
 @compiled
