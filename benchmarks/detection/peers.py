@@ -63,7 +63,8 @@ def _ck_thresholds(p: Pair) -> Array:
 
 def _tensilelite(p: Pair) -> Array:
     """On every element, although its default is to sample 128."""
-    by_compute = {"tf32x3": 0.01 * math.sqrt(p.case.k), "tf32x1": 0.3 * math.sqrt(p.case.k)}
+    root = math.sqrt(p.case.k)
+    by_compute = {"tf32": 0.01 * root, "tf32x3": 0.01 * root, "tf32x1": 0.3 * root}
     t = by_compute.get(p.case.type.compute or "", p.by_output(f32=2e-4, f16=0.01, bf16=0.1, e4m3=0.125))
     return p.d < t * (np.abs(p.o) + np.abs(p.r) + 1)
 
@@ -71,6 +72,15 @@ def _tensilelite(p: Pair) -> Array:
 def _hipblaslt(p: Pair) -> Array:
     limit = p.by_output(f32=1e-5, f16=0.01, bf16=0.1, e4m3=0.125)
     return np.asarray(np.linalg.norm(p.d) < limit * np.linalg.norm(p.r))
+
+
+def _hipblaslt_loosest(p: Pair) -> Array:
+    """The overload that takes the largest of the inputs' and the output's limits."""
+    limits = {"f32": 1e-5, "f16": 0.01, "bf16": 0.1, "e4m3": 0.125, "e5m2": 0.25, "e2m1": 0.3}
+    limit = max(limits[name.removesuffix("fnuz")] for name in (p.case.type.inputs, p.case.output.name))
+    return np.asarray(
+        np.linalg.norm(p.d) < (0.5 if p.case.type.compute == "tf32x1" else limit) * np.linalg.norm(p.r)
+    )
 
 
 def _deepgemm(p: Pair) -> Array:
@@ -105,6 +115,7 @@ PEERS: dict[str, Callable[[Pair], Array]] = {
     "Composable Kernel thresholds": _ck_thresholds,
     "TensileLite": _tensilelite,
     "hipBLASLt norm check": _hipblaslt,
+    "hipBLASLt norm check, by the loosest type": _hipblaslt_loosest,
     "DeepGEMM calc_diff": _deepgemm,
     "Triton tutorial": lambda p: p.close(0.125 if p.input_bits <= 8 else 0.01, 0),
     "Triton test_simple_matmul": _triton_test,

@@ -1,5 +1,6 @@
 import atexit
 import shlex
+import atexit
 import sys
 from contextlib import ExitStack
 
@@ -79,9 +80,14 @@ onstart:
         upkeep.clear_outdated(plan)
 
 
+def say_last_words():
+    """At exit, so that they follow Snakemake's own closing lines."""
+    atexit.register(print, *map(upkeep.last_words, PLANS.values()), sep="\n", end="", flush=True)
+
+
 onsuccess:
-    print(*map(upkeep.last_words, PLANS.values()), sep="\n", end="", flush=True)
+    say_last_words()
 
 
 onerror:
-    print(*map(upkeep.last_words, PLANS.values()), sep="\n", end="", flush=True)
+    say_last_words()
