@@ -136,3 +136,9 @@ def test_a_bad_file_is_named_and_changes_nothing(tmp_path, text, message):
     with pytest.raises(InputError, match=f"bad.json: .*{re.escape(message)}"):
         database.import_json(path)
     assert database.list_profiles() == BaselineDB(tmp_path).list_profiles() == BaselineDB().list_profiles()
+
+
+@pytest.mark.parametrize("observed", [{"max_abs_diff": -0.5}, {"mean_abs_diff": -1e-9}, {"cosine_sim": 95.0}])
+def test_an_impossible_value_does_not_pass_as_better(observed):
+    profile = BaselineDB().get_profile("h100-bf16-tp4")
+    assert classify_difference(profile, observed).overall_classification == "unknown"

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from gemmcheck.baselines.acceptances import acceptance_digest
+from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.runs import accept, classify_run
 from gemmcheck.baselines.schema import comparisons_table
 from gemmcheck.baselines.store import Store
@@ -151,3 +152,32 @@ def test_profiles_and_the_acceptance_digest_need_no_table_library():
         "print({'pyarrow', 'pandas', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_two_suites_with_one_name_each_keep_their_baselines(store):
+    for problem in ("first", "second", "first"):
+        judged(store, 0, problem=problem)
+    assert sorted(store.history()["problem"].to_pylist()) == ["first", "second"]
+    assert [judged(store, 1, 3, problem=name)["verdict"] for name in ("first", "second")] == [
+        "suspicious"
+    ] * 2
+
+
+def test_a_kernels_crash_is_superseded_only_by_that_kernel(store):
+    judged(store, 0, kernel="crashing", origin=None, verdict="unknown")
+    judged(store, 0)
+    assert sorted(store.history()["verdict"].to_pylist()) == ["expected", "unknown"]
+    judged(store, 0, kernel="crashing")
+    assert store.history()["verdict"].to_pylist() == ["expected"] * 2
+
+
+def test_no_profile_hides_a_baseline(store, tmp_path):
+    name, export = "gfx950/SSS_TN-a1/hipblaslt/measured", tmp_path / "export.json"
+    judged(store, 0)
+    old = BaselineDB(store.path).get_profile(name)
+    BaselineDB(store.path).export_json(export)
+    judged(store, 1)
+    BaselineDB(store.path).import_json(export)
+    assert BaselineDB(store.path).get_profile(name).metadata["count"] == 2
+    with pytest.raises(InputError, match="is a baseline"):
+        BaselineDB(store.path).add_profile(old)

@@ -32,7 +32,7 @@ class BaselineDB:
         return sorted(self._profiles.keys() | self._learned.keys())
 
     def get_profile(self, name: str) -> HardwareProfile | None:
-        return self._profiles.get(name) or self._learned.get(name)
+        return self._learned.get(name) or self._profiles.get(name)
 
     def find_profiles(
         self, gpu_arch: str | None = None, precision_mode: str | None = None, tp_degree: int | None = None
@@ -40,7 +40,7 @@ class BaselineDB:
         """The profiles that match everything given, ignoring case, in name order."""
         return [
             profile
-            for _, profile in sorted((self._learned | self._profiles).items())
+            for _, profile in sorted((self._profiles | self._learned).items())
             if (not gpu_arch or profile.gpu_arch.casefold() == gpu_arch.casefold())
             and (not precision_mode or profile.precision_mode.casefold() == precision_mode.casefold())
             and tp_degree in (None, profile.tp_degree)
@@ -48,26 +48,28 @@ class BaselineDB:
 
     def add_profile(self, profile: HardwareProfile) -> None:
         """Adds a profile, in place of any that has its name."""
+        self._refuse_baseline(profile.name)
         self._change(added=parse_profiles({"profiles": [profile.to_dict()]}))
 
     def remove_profile(self, name: str) -> bool:
         """Removes a profile, and tells whether there was one."""
-        if name in self._profiles:
+        self._refuse_baseline(name)
+        if found := name in self._profiles:
             self._change(removed=[name])
-            return True
-        if name in self._learned:
-            raise InputError(f"{name!r} is a baseline of stored runs; `baseline-db accept` restarts it")
-        return False
+        return found
 
     def export_json(self, path: str | Path) -> None:
         write_profiles(Path(path), self.find_profiles())
 
     def import_json(self, path: str | Path) -> int:
-        """Adds all of the file's profiles or none, and returns their count."""
-        profiles = read_profiles(Path(path))
-        # Keeping an unchanged copy of a baseline would hide the baseline as it moves on.
+        """Adds all of the file's profiles or none, bar copies of baselines, and returns their count."""
+        profiles = [profile for profile in read_profiles(Path(path)) if profile.name not in self._learned]
         self._change(added=[profile for profile in profiles if profile != self.get_profile(profile.name)])
         return len(profiles)
+
+    def _refuse_baseline(self, name: str) -> None:
+        if name in self._learned:
+            raise InputError(f"{name!r} is a baseline of stored runs; `baseline-db accept` restarts it")
 
     def _change(self, added: Sequence[HardwareProfile] = (), removed: Sequence[str] = ()) -> None:
         if self._store is not None and (added or removed):

@@ -11,6 +11,8 @@ from gemmcheck.errors import InputError
 from gemmcheck.judge.verdicts import Verdict, worst
 
 SIMILARITY = "cosine_sim"  # the one metric for which larger is better
+# A cosine that was computed in bf16 can come out a step above 1.
+_POSSIBLE = {"max_abs_diff": (0, math.inf), "mean_abs_diff": (0, math.inf), SIMILARITY: (-math.inf, 1.01)}
 _SUSPICIOUS_FACTOR = 2
 _SUSPICIOUS_GAP = Decimal("0.01")
 
@@ -127,6 +129,9 @@ def _judge(value: float, expected: PrecisionRange | None) -> tuple[Verdict, str]
         return "likely_bug", "is not a finite number"
     if expected is None:
         return "unknown", "has no range in this profile"
+    least, most = _POSSIBLE.get(expected.metric, (-math.inf, math.inf))
+    if not least <= value <= most:
+        return "unknown", "is not a value that this metric can have"
     low, high = expected.expected_min, expected.expected_max
     if expected.metric == SIMILARITY and value < low:
         # In decimal, as it was typed: in binary, 0.999 - 0.989 exceeds 0.01.

@@ -17,7 +17,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -55,11 +54,11 @@ class Store:
 
     def first_started(self, table: pa.Table) -> datetime | None:
         """When the run in `table` began according to the store; None if it is new."""
-        stored = self._stored_parts(_run_name(table), "run_started").values()
-        return min((started for column in stored for started in column), default=None)
+        stored = self._stored_parts(_run_name(table), ["run_started"]).values()
+        return min((rows["run_started"][0].as_py() for rows in stored if rows.num_rows), default=None)
 
     def append(self, table: pa.Table, attachments: Sequence[Path] = ()) -> None:
-        """Keeps one run's rows and files, superseding its earlier rows for the same kernels and origins."""
+        """Keeps one run's rows and files, superseding its earlier ones by problem, kernel and origin."""
         run = _run_name(table)
         table = table.select(COMPARISONS.names).cast(COMPARISONS)
         for attachment in attachments:
@@ -68,10 +67,15 @@ class Store:
             if not path.exists() or _unpacked(path) != content:
                 write_file(path, gzip.compress(content, compresslevel=6, mtime=0))
         parts = {f"{run}-{suffix}": rows for suffix, rows in _by_kernel_and_origin(table).items()}
-        # Rows that only stood for missing or stray files would double the outputs that have since arrived.
-        for part, verdicts in self._stored_parts(run, "verdict").items():
-            if part not in parts and verdicts == ["unknown"]:
-                self._publish(part, COMPARISONS.empty_table())
+        for part, stored in self._stored_parts(run, COMPARISONS.names).items():
+            # Two suite files with one name, or one file under two `type`s, make one run of several tables.
+            others = stored.filter(
+                pc.field("problem").is_valid() & ~pc.field("problem").isin(table["problem"].unique())
+            )
+            if part in parts:
+                parts[part] = pa.concat_tables([others, parts[part]]).combine_chunks()
+            elif _stood_in_for(stored, table):
+                self._publish(part, others)
         for part, rows in parts.items():
             self._publish(part, rows)
 
@@ -108,10 +112,9 @@ class Store:
                 raise self._loss(folder.name, "missing")
         return visible_files(self.path / "comparisons")
 
-    def _stored_parts(self, run: str, name: str) -> dict[str, list[Any]]:
-        """One column's distinct values in each of the run's parts."""
+    def _stored_parts(self, run: str, names: Sequence[str]) -> dict[str, pa.Table]:
         paths = (path for path in self._files() if path.name.startswith(f"{run}-"))
-        return {path.stem: _read(self._open(path), [name])[name].unique().to_pylist() for path in paths}
+        return {path.stem: _read(self._open(path), names) for path in paths}
 
     def _open(self, path: Path) -> pq.ParquetFile:
         part = path.stem
@@ -132,6 +135,17 @@ class Store:
     def _loss(self, part: str, what: str) -> InputError:
         source = self._revisions(part)
         return InputError(f"{self._file(part)}: {what}; restore it from the newest .parquet file in {source}")
+
+
+def _stood_in_for(stored: pa.Table, table: pa.Table) -> bool:
+    """Whether a part only tells of outputs that were lacking, and would double those now in `table`.
+
+    A kernel that failed throughout has no origin. Unless `table` has that kernel, its rows are another job's.
+    """
+    if stored["verdict"].unique().to_pylist() != ["unknown"]:
+        return False
+    kernel, origin = (stored[name][0].as_py() for name in ("kernel", "origin"))
+    return origin is not None or kernel in (None, *table["kernel"].unique().to_pylist())
 
 
 def _unpacked(path: Path) -> bytes | None:

@@ -141,4 +141,9 @@ class Plan:
 def plans_for(settings: Settings) -> Mapping[str, Plan]:
     """By device key."""
     listing = load_suite(settings.suite, default_type=settings.type)
-    return {plan.device.key: plan for plan in (Plan(settings, listing, hw) for hw in settings.hw)}
+    plans: dict[str, Plan] = {}
+    for plan in (Plan(settings, listing, hw) for hw in settings.hw):
+        first = plans.setdefault(plan.device.key, plan).device
+        if not first.path.samefile(plan.device.path):
+            raise InputError(f"{first.path} and {plan.device.path} are both {first.key}; rename one")
+    return plans

@@ -17,6 +17,7 @@ from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, MOST_REPEATS
 from gemmcheck.kernels.spec import KernelSpec, parse_kernels
 from gemmcheck.problems.suites import suite_path
+from gemmcheck.stages.layout import RESULTS
 
 # Jobs on a cluster read the Snakefile again, perhaps after midnight. They inherit the id through this.
 _RUN_ID_VARIABLE = "GEMMCHECK_DEFAULT_RUN_ID"
@@ -71,11 +72,11 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         hw=_listed(text["hw"]),
         suite=text["suite"],
         type=text.get("type"),
-        outputs=Path(text["outputs"]).expanduser() if "outputs" in text else None,
+        outputs=_kept_folder("outputs", text["outputs"]) if "outputs" in text else None,
         kernel=kernels,
         repeats=_count("repeats", text.get("repeats", "1"), MOST_REPEATS),
         timeout=_count("timeout", text.get("timeout", str(DEFAULT_TIMEOUT)), LONGEST_TIMEOUT),
-        store=Path(text["store"]).expanduser() if "store" in text else None,
+        store=_kept_folder("store", text["store"]) if "store" in text else None,
         run_id=text.get("run_id") or _default_run_id(nightly, "store" in text),
         device_lib=folders,
         print_max=int(text["print_max"]),
@@ -101,6 +102,13 @@ def _text(key: str, value: object) -> str:
     if not text.strip(", "):
         raise InputError(f"config key {key} is empty; give it a value, or leave it out")
     return text
+
+
+def _kept_folder(key: str, text: str) -> Path:
+    folder = Path(text).expanduser()
+    if folder.resolve().is_relative_to(RESULTS.resolve()):
+        raise InputError(f"{key}={text} lies in {RESULTS}/, where files get deleted; move it out")
+    return folder
 
 
 def _count(key: str, text: str, most: int) -> int:

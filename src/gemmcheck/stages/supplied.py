@@ -24,7 +24,10 @@ class Supplied:
     def under(cls, root: Path, names: Collection[str]) -> "Supplied":
         """`names` are what the device's folder may be called, the usual one first."""
         folders = [root / name for name in names]
-        folder = next((folder for folder in folders if folder.is_dir()), folders[0])
+        folder, *others = [folder for folder in folders if folder.is_dir()] or folders[:1]
+        for other in others:
+            if not other.samefile(folder):
+                raise InputError(f"{folder} and {other} hold outputs of one device; merge them")
         kernels = tuple(path.name for path in _visible(folder) if path.is_dir())
         return cls(root, folder, kernels or (_NO_KERNEL,))  # with none, every output is still missing
 

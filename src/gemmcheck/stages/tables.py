@@ -1,6 +1,5 @@
 """The stages that gather rows into a table, and classify it against earlier runs."""
 
-import shutil
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,8 +27,11 @@ def aggregate_rows(plan: Path, audit: Path, table: Path, record: Path) -> None:
     started = datetime.now(UTC)
     _write(comparisons_table([row | {"run_started": started} for row in rows]), table)
     folder = Path(spec["folder"])
-    shutil.rmtree(folder / "sources", ignore_errors=True)
-    written = digests([table, *(copy.make() for copy in copies_of(spec).values())])
+    # Old copies go last, since they may be the very files that this run was given.
+    copies = [copy.make() for copy in copies_of(spec).values()]
+    for outdated in set(folder.glob("sources/*/*")).difference(copies):
+        outdated.unlink()
+    written = digests([table, *copies])
     # An earlier run may have left outputs here, which nobody has added to this one.
     present = {"outputs_present": sorted(map(str, folder.glob("outputs/*/*")))}
     Record("aggregate", {"code": spec["code"]}, read, written, present).write(record)
