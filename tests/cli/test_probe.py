@@ -160,12 +160,13 @@ def test_f32_is_not_probed_through_a_narrower_multiplier():
     assert (result.exit_code, result.output) == (1, "f32: not probed: the kernel multiplies f32 as tf32\n")
 
 
-def test_no_fit_shows_the_error_alone_even_if_only_a_repeat_is_off(pretend, empty_folder):
-    pretend(spoil=lambda d: d[-1:].fill(np.nan))
+@pytest.mark.parametrize("spoil", [lambda d: d[-1:].fill(np.nan), lambda d: d[:1].fill(7)])
+def test_no_fit_shows_the_error_alone_even_if_only_one_repeat_is_off(pretend, empty_folder, spoil):
+    pretend(spoil=spoil)
     result = probe("torch", "--format", "e4m3", "--size", "100")
     assert result.exit_code == 1
     assert result.output.startswith("e4m3: no model fits")
-    assert "32 of them are NaN" in result.output
+    assert "differ between equal rows" in result.output
     assert "T(" not in result.output
     assert not any(empty_folder.iterdir())
 

@@ -72,6 +72,7 @@ def missing(problem="BBS_TN_8x8x64", **changes):
 
 def report(rows, runs=(), device=DEVICE, **changes):
     plan = {"device": device, "suite": "quick", "run_id": "local", "stand_in": False, "skipped": []}
+    plan["store"] = None
     return report_of(plan | {"folder": "results/gfx950/quick"} | changes, rows, device, runs)
 
 

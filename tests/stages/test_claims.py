@@ -83,8 +83,8 @@ def test_a_job_that_starts_after_the_next_run_does_nothing(pipeline):
 
 
 def test_partial_files_go_unless_their_writer_may_be_alive(pipeline, tmp_path):
-    def partial(folder, age=0):
-        path = tmp_path / folder / f".{age}.partial"
+    def partial(folder, age=0, name=None):
+        path = tmp_path / folder / f".{name or f'{age:032x}'}.partial"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         os.utime(path, (time.time() - age,) * 2)
@@ -96,6 +96,7 @@ def test_partial_files_go_unless_their_writer_may_be_alive(pipeline, tmp_path):
         partial("store/objects", age=2 * 86400)
         cache = partial("results/_cache/references")
         others = {partial("results/gfx942/tiny/records"), partial("store/objects")}
+        others.add(partial("store", age=2 * 86400, name="the users own"))
         with live(plan):
             assert set(tmp_path.rglob("*.partial")) == {cache, *others}
     with live(plan):

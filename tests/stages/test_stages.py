@@ -134,6 +134,7 @@ def test_an_unsupported_entry_is_an_unknown_row_with_its_line(pipeline):
 def test_classification_keeps_each_run_in_the_store(pipeline):
     for run_id in ("monday", "tuesday"):
         run = pipeline.run(kernel="emulated", store="store", run_id=run_id)
+        assert ("2 outputs had no baseline" in run.said) == (run_id == "monday")
     assert run.passed
     assert pq.read_table(run.folder / "baselines.parquet")["count"].to_pylist() == [2, 2]
 

@@ -147,8 +147,8 @@ class _Launcher:
 
 
 def _folded(d: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> Singles:
-    """One of each output. Where its repeats disagree it is one that deviates, so that no model passes."""
+    """One of each output. Where its repeats disagree it is NaN, so that no model passes."""
     folded = np.array(d[: shape[0], : shape[1]], np.float32)
     at_rows, at_columns = np.nonzero(d != folded[rows][:, columns])
-    folded[rows[at_rows], columns[at_columns]] = d[at_rows, at_columns]
+    folded[rows[at_rows], columns[at_columns]] = np.nan
     return folded

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+PARTIALS = f".{'[0-9a-f]' * 32}.partial"  # a glob pattern for what a killed writer leaves
+
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:

@@ -35,7 +35,7 @@ def report_of(
             "run_id": plan["run_id"],
             "folder": plan["folder"],
             "origins": tallies.by_origin(rows),
-            "notes": wording.notes(hw, rows, plan["skipped"]),
+            "notes": wording.notes(hw, rows, plan["skipped"], plan["store"]),
             "causes": tallies.by_cause(rows),
             "skipped": plan["skipped"],
             "rows": rows,

@@ -53,12 +53,13 @@ def cause_title(cause: Mapping[str, Any]) -> str:
     return f"{' + '.join(cause['kinds'])}: {outputs}{kernels}"
 
 
-def notes(hw: str, rows: Sequence[Row], skipped: Sequence[Row]) -> list[dict[str, str]]:
+def notes(hw: str, rows: Sequence[Row], skipped: Sequence[Row], store: Row | None) -> list[dict[str, str]]:
     """What was not checked or only assumed, and what stands out among the speeds."""
     texts = {
         "unchecked": _unchecked(rows),
         "assumed": _assumed(hw, rows),
         "skipped": _skipped(skipped),
+        "baseline": _without_baseline(rows, store["folder"]) if store else [],
         "too fast": _above_peak(rows),
         "fastest": _fastest(rows),
     }
@@ -86,6 +87,12 @@ def _skipped(skipped: Sequence[Row]) -> list[str]:
         f"{', '.join(types)} ({counted(types.total(), 'problem')}): {reason}."
         for reason, types in by_reason(skipped).items()
     ]
+
+
+def _without_baseline(rows: Sequence[Row], store: str) -> list[str]:
+    """That fails nothing, but a mistyped or unmounted store would otherwise go unnoticed."""
+    new = sum(row["verdict"] == "expected" and not row["last_good_run"] for row in rows)
+    return [f"{counted(new, 'output')} had no baseline to drift from in {store}."] if new else []
 
 
 def _above_peak(rows: Sequence[Row]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from humanfriendly import format_size
 
 from gemmcheck.errors import InputError
-from gemmcheck.provenance.atomic import atomic_path
+from gemmcheck.provenance.atomic import PARTIALS, atomic_path
 from gemmcheck.stages.cache import seal_of
 from gemmcheck.stages.claims import in_use
 from gemmcheck.stages.layout import CACHE, RESULTS, SUFFIX, cached_inputs, cached_reference
@@ -27,7 +27,7 @@ def make_room(plans: Collection[Plan], limit: int | None) -> None:
     needs = {path: max(size, _size_now(path)) for files in own.values() for path, size in files.items()}
     reserved = _reserved_by_others(own)
     if not reserved:  # so nobody is writing to the cache
-        for partial in CACHE.glob("*/.*.partial"):
+        for partial in CACHE.glob(f"*/{PARTIALS}"):
             partial.unlink()
     if limit is not None:
         if sum(needs.values()) > limit:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gemmcheck.errors import InputError
+from gemmcheck.provenance.atomic import PARTIALS
 from gemmcheck.provenance.record import read_record
 from gemmcheck.stages import claims
 from gemmcheck.stages.disk import make_room
@@ -43,7 +44,7 @@ def prepared(plans: Collection[Plan], settings: Settings, dry_run: bool = False)
 
 
 def _remove_partials(folder: Path, before: float = math.inf) -> None:
-    for path in folder.rglob(".*.partial"):
+    for path in folder.rglob(PARTIALS):
         with suppress(FileNotFoundError, PermissionError):  # in a store, they may be another user's
             if path.lstat().st_mtime < before:
                 path.unlink()
