@@ -97,7 +97,7 @@ def _lines(format: str, found: "Probe", path: Path) -> Iterator[str]:
     if isinstance(outcome, NoFit):
         yield f"{format}: no model fits the {outcome.outputs:,} {found.origin} outputs; nothing was written."
         if outcome.non_finite:
-            yield f"{outcome.non_finite:,} of them are NaN, infinite or unwritten, or differ between equal rows."
+            yield f"{outcome.non_finite:,} are NaN, infinite or unwritten, or differ between equal rows."
         if outcome.non_finite < outcome.outputs:
             errors = f"{outcome.largest_error:.2g} at most, {outcome.rms_error:.2g} rms"
             yield f"Error over the sum of the products' magnitudes: {errors}."
