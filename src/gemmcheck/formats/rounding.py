@@ -7,6 +7,7 @@ import numpy as np
 from gemmcheck.formats.catalog import Array, Floats, Format
 
 Mode = Literal["nearest", "away", "toward_zero"]  # nearest breaks ties to even, away breaks them from zero
+_CHUNK = 2**15  # values, since rounding takes several float64 temporaries of each
 
 
 def spacing(values: Floats, format: Format) -> Floats:
@@ -36,5 +37,9 @@ def round_to(values: Array, format: Format, mode: Mode = "nearest") -> Floats:
 def encode(values: Array, format: Format) -> Array:
     """Real values rounded to nearest, in the format's own dtype. Pairs become complex numbers."""
     real = format.component
+    encoded = np.empty(np.shape(values), real.dtype)
+    source, target = np.ravel(values), encoded.reshape(-1)
     with np.errstate(invalid="ignore"):  # NaN has no code in some formats
-        return round_to(values, real).astype(real.dtype, order="C").view(format.dtype)
+        for start in range(0, source.size, _CHUNK):
+            target[start : start + _CHUNK] = round_to(source[start : start + _CHUNK], real).astype(real.dtype)
+    return encoded.view(format.dtype)
