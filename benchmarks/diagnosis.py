@@ -10,8 +10,8 @@ from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS, Array, Floats
 from gemmcheck.formats.rounding import encode, round_to
 from gemmcheck.judge.judging import Judge
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import Operation, operation_of
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.keywords import Operation, operation_of
 from gemmcheck.problems.recipes.random import draw, pick, stream
 
 BF16 = FORMATS["bf16"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.timing import fastest
 from gemmcheck.exact.blocks import spans
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 _ALL = slice(None)
 

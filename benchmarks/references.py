@@ -17,11 +17,11 @@ from benchmarks.timing import Row, in_turn, seconds_of, speedup
 from gemmcheck.devices.library import find_device
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.operand import Operand
-from gemmcheck.problems.operation import operation_of
+from gemmcheck.importers.suites import load_suite
+from gemmcheck.operation.keywords import operation_of
+from gemmcheck.operation.operand import Operand
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
-from gemmcheck.problems.suites import load_suite
 from gemmcheck.problems.targeting import on_device
 
 NAMES = "BBS", "F8F8S", "MX_F8BS", "MX_F4BS"

@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 
 from gemmcheck.baselines.aggregate import COLUMNS, aggregate
-from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.runs import classify_run
 from gemmcheck.baselines.schema import COMPARISONS, comparisons_table
 from gemmcheck.baselines.store import Store
+from gemmcheck.profiles.database import BaselineDB
 
 NIGHTS, PROBLEMS = 100, 2500
 DEVICES = ("gfx950", "gfx942", "sm_90", "sm_100")

@@ -16,8 +16,8 @@ import gemmcheck
 from gemmcheck.bundle import ROOT
 from gemmcheck.cli.main import app
 from gemmcheck.formats.tensor_files import write_tensors
-from gemmcheck.stages.settings import settings_from
-from tests.stages.conftest import Pipeline
+from gemmcheck.pipeline.settings import settings_from
+from tests.pipeline.conftest import Pipeline
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a GPU or a drifted run, so only their arguments are checked.

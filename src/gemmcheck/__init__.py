@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gemmcheck.api import Checker, assert_gemm, check, emulate, reference
-    from gemmcheck.baselines.database import BaselineDB
-    from gemmcheck.baselines.profiles import HardwareProfile, PrecisionRange, classify_difference
     from gemmcheck.errors import InputError
-    from gemmcheck.judge.result import Cause, Result
+    from gemmcheck.judge.result import Result
+    from gemmcheck.profiles.database import BaselineDB
+    from gemmcheck.profiles.profile import HardwareProfile, PrecisionRange, classify_difference
+    from gemmcheck.verdicts import Cause
 
 __all__ = [
     "BaselineDB",
@@ -27,9 +28,10 @@ __all__ = [
 
 # Loaded on first use, so that `gemmcheck --help` and the workflow's plan don't wait for Numba.
 _HOMES = {
-    "BaselineDB": "baselines.database",
-    **dict.fromkeys(("HardwareProfile", "PrecisionRange", "classify_difference"), "baselines.profiles"),
-    **dict.fromkeys(("Cause", "Result"), "judge.result"),
+    "BaselineDB": "profiles.database",
+    **dict.fromkeys(("HardwareProfile", "PrecisionRange", "classify_difference"), "profiles.profile"),
+    "Cause": "verdicts",
+    "Result": "judge.result",
     "InputError": "errors",
 }
 

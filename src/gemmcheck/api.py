@@ -11,9 +11,9 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.result import Result
-from gemmcheck.kernels.emulated import emulated_sums
-from gemmcheck.problems.arithmetic import Arithmetic, arithmetic_of
-from gemmcheck.problems.operation import Operation, Tensor, Terms, operation_of
+from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of
+from gemmcheck.operation.emulated import emulated_sums
+from gemmcheck.operation.keywords import Operation, Tensor, Terms, operation_of
 
 
 def reference(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Array:

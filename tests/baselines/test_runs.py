@@ -4,11 +4,11 @@ import sys
 import pytest
 
 from gemmcheck.baselines.acceptances import acceptance_digest
-from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.runs import accept, classify_run
 from gemmcheck.baselines.schema import comparisons_table
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
+from gemmcheck.profiles.database import BaselineDB
 from tests.baselines.nights import row, run, started
 
 

@@ -15,11 +15,11 @@ import pandas as pd
 import pytest
 
 from gemmcheck.baselines import store as store_module
-from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.runs import classify_run
 from gemmcheck.baselines.schema import COMPARISONS, VERSION, VERSION_KEY, comparisons_table
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
+from gemmcheck.profiles.database import BaselineDB
 from tests.baselines.nights import row, run
 
 HERE = Path(__file__).parent

@@ -16,14 +16,14 @@ from gemmcheck.devices.library import FOLDERS_VARIABLE, SHIPPED, find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.kernels import running
-from gemmcheck.kernels.emulated import emulated_sums
-from gemmcheck.kernels.failure import KernelError
-from gemmcheck.kernels.outputs import Output
-from gemmcheck.kernels.site import Site
 from gemmcheck.kernels.spec import KernelSpec
 from gemmcheck.matrix_units.model import UnitModel
-from gemmcheck.problems.arithmetic import Arithmetic
-from gemmcheck.problems.operation import operation_for
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.emulated import emulated_sums
+from gemmcheck.operation.keywords import operation_for
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import Output
+from gemmcheck.outputs.site import Site
 from tests.matrix_units.fitting.black_boxes import shorten_launches
 
 UNIT = UnitModel("T", 32, 20, 23)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.cluster.nightly import Nightly
-from tests.stages.test_upkeep import KERNEL, flip_a_bit
+from tests.pipeline.test_upkeep import KERNEL, flip_a_bit
 
 pytestmark = pytest.mark.cluster
 

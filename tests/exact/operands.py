@@ -6,7 +6,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import encode
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 
 def operand(values, name, scales=None, scale_name="e8m0", block=32):

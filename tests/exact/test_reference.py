@@ -11,8 +11,8 @@ from gemmcheck.exact import blocks
 from gemmcheck.exact.reference import Reference, reference_of, sums_of
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.decoding import decode
-from gemmcheck.problems.operand import Operand
-from gemmcheck.problems.operation import operation_of
+from gemmcheck.operation.keywords import operation_of
+from gemmcheck.operation.operand import Operand
 from gemmcheck.problems.problem import MX, NVFP4, Problem
 from gemmcheck.problems.recipes.inputs import generate
 from tests.exact.operands import everywhere, exact_product, fp4, fractions, operand, running_sums

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.judge.compare import compare, sharpness_of
-from gemmcheck.judge.limits import Interval
+from gemmcheck.limits.compare import compare, sharpness_of
+from gemmcheck.limits.limits import Interval
 
 OUTPUTS = [row for row in FORMATS.values() if row.kind in ("float", "integer") and row.name != "tf32"]
 every_output = pytest.mark.parametrize("format", OUTPUTS, ids=lambda format: format.name)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gemmcheck
-from tests.judge.diagnosis.gemms import (
+from tests.diagnosis.gemms import (
     BF16,
     E2M1,
     E4M3,

@@ -4,10 +4,10 @@ import pytest
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import encode, round_to
-from gemmcheck.judge.limits import Limits
 from gemmcheck.judge.tensilelite import TOLERANCES, tensilelite_rule
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import operation_of
+from gemmcheck.limits.limits import Limits
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.keywords import operation_of
 
 
 def limits_of(a, b, compute=None):

@@ -10,10 +10,10 @@ from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.kernels import worker
 from gemmcheck.kernels.isolation import Request
-from gemmcheck.kernels.outputs import Evidence, Output
-from gemmcheck.problems.arithmetic import arithmetic_of
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.keywords import operation_for
+from gemmcheck.outputs.output import Evidence, Output
 from gemmcheck.problems.identity import problem_id
-from gemmcheck.problems.operation import operation_for
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
 

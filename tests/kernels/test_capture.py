@@ -17,9 +17,9 @@ from gemmcheck.errors import InputError
 from gemmcheck.kernels.capturing import capture_suite
 from gemmcheck.kernels.running import open_kernel
 from gemmcheck.kernels.spec import parse_kernel
-from gemmcheck.provenance.record import read_record
-from gemmcheck.stages.settings import settings_from
-from tests.stages.conftest import Pipeline
+from gemmcheck.pipeline.settings import settings_from
+from gemmcheck.runs.record import read_record
+from tests.pipeline.conftest import Pipeline
 
 PROBLEMS = [{"type": "SSS_TN", "size": [[24, 20, 64], [8, 8, 32]]}]
 HARNESS = [sys.executable, "-S", str(ROOT / "examples/harness.py"), "{problem}", "{report}"]

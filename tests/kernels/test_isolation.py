@@ -11,9 +11,9 @@ from gemmcheck.bundle import ROOT
 from gemmcheck.errors import InputError
 from gemmcheck.kernels.capturing import capture_suite
 from gemmcheck.kernels.command import CommandRunner, read_report
-from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.running import open_kernel
-from gemmcheck.kernels.site import Site
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import MX
 from gemmcheck.problems.recipes.inputs import generate
 

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from gemmcheck.devices.library import find_device
+from gemmcheck.files.digests import file_digest
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
-from gemmcheck.kernels.failure import KernelError, read_failure
-from gemmcheck.kernels.outputs import Evidence, Launch, Output, Overrun, read_output, tensors_digest
-from gemmcheck.kernels.site import Site
-from gemmcheck.kernels.speed import speed_of
+from gemmcheck.outputs.failure import KernelError, read_failure
+from gemmcheck.outputs.output import Evidence, Launch, Output, Overrun, read_output, tensors_digest
+from gemmcheck.outputs.site import Site
+from gemmcheck.outputs.speed import speed_of
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import MX
 from gemmcheck.problems.recipes.inputs import generate
-from gemmcheck.provenance.digests import file_digest
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import as_array, as_torch
 from gemmcheck.kernels import memories, worker
-from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.function import function_runner
 from gemmcheck.kernels.memories import TorchMemory, torch_site
 from gemmcheck.kernels.pytorch import torch_runner
 from gemmcheck.kernels.running import Kernel
 from gemmcheck.kernels.spec import parse_kernel
+from gemmcheck.outputs.failure import KernelError
 from gemmcheck.problems.problem import LAYOUTS, MX, NVFP4, SCALAR, VECTOR
 from gemmcheck.problems.recipes.inputs import generate
 

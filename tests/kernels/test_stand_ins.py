@@ -3,8 +3,8 @@ import pytest
 
 from gemmcheck.devices.library import find_device
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.running import open_kernel
+from gemmcheck.outputs.failure import KernelError
 from gemmcheck.problems.problem import MX
 from gemmcheck.problems.recipes.inputs import generate
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from gemmcheck.report.html import write_html
-from tests.stages.conftest import pipeline
+from tests.pipeline.conftest import pipeline
 
 __all__ = ["pipeline"]
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")

@@ -1,15 +1,15 @@
 import atexit
 import shlex
-import atexit
 import sys
 from contextlib import ExitStack
 
 from gemmcheck.bundle import ROOT
 from gemmcheck.errors import InputError
-from gemmcheck.stages import claims, upkeep
-from gemmcheck.stages.cluster import gpu_request, resources_of
-from gemmcheck.stages.plan import plans_for
-from gemmcheck.stages.settings import settings_from
+from gemmcheck.pipeline import locks as claims
+from gemmcheck.pipeline import upkeep
+from gemmcheck.pipeline.cluster import gpu_request, resources_of
+from gemmcheck.pipeline.plan import plans_for
+from gemmcheck.pipeline.settings import settings_from
 
 
 configfile: ROOT / "config/config.yaml"

@@ -1,1 +1,1 @@
-"""Aggregated comparisons, and their classification."""
+"""The store of earlier runs, their baselines, and drift from those."""

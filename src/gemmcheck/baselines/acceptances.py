@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.baselines.journal import append_entry, read_entries
-from gemmcheck.provenance.digests import digest_of
+from gemmcheck.files.digests import digest_of
 
 FOLDER = "accepted"
 # The hash is part of it, so that accepting a run does not cover whatever replaces its outputs later.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.errors import InputError
-from gemmcheck.provenance.atomic import atomic_path
+from gemmcheck.files.atomic import atomic_path
 
 
 @contextmanager

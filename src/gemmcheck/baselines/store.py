@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from gemmcheck.baselines.files import read_file, visible_files, write_file
 from gemmcheck.baselines.schema import COMPARISONS, RUN, VERSION, VERSION_KEY
 from gemmcheck.errors import InputError
-from gemmcheck.provenance.digests import digest_of
+from gemmcheck.files.digests import digest_of
 
 _PUBLISHED = "published"
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gemmcheck.baselines.database import BaselineDB
 from gemmcheck.baselines.files import write_json
-from gemmcheck.baselines.profiles import HardwareProfile, classify_difference, ranges_up_to
 from gemmcheck.errors import InputError, printable, unknown_name
+from gemmcheck.profiles.database import BaselineDB
+from gemmcheck.profiles.profile import HardwareProfile, classify_difference, ranges_up_to
 
 app = typer.Typer(help="Precision profiles, and the baselines of stored runs.", no_args_is_help=True)
 

@@ -37,12 +37,12 @@ def capture(
 ) -> None:
     """Run a suite here and keep its outputs; it resumes if interrupted. Exits with 1 if any is lacking."""
     from gemmcheck.devices.library import find_device
+    from gemmcheck.importers.suites import load_suite, suite_path
     from gemmcheck.kernels.capturing import capture_suite
     from gemmcheck.kernels.fingerprint import fingerprint
     from gemmcheck.kernels.running import open_kernel
     from gemmcheck.kernels.spec import parse_kernels
     from gemmcheck.problems.problem import Problem
-    from gemmcheck.problems.suites import load_suite, suite_path
     from gemmcheck.problems.targeting import on_device
 
     device, specs, listing = find_device(hw), parse_kernels(kernel), load_suite(suite, default_type=type)

@@ -10,8 +10,8 @@ from gemmcheck.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
     from gemmcheck.devices.device import Device
-    from gemmcheck.kernels.outputs import Output
-    from gemmcheck.problems.gathering import Gathered
+    from gemmcheck.dumps.gathering import Gathered
+    from gemmcheck.outputs.output import Output
     from gemmcheck.problems.problem import Problem
 
 
@@ -51,14 +51,14 @@ def check(
 ) -> None:
     """Judge one output. Exits with 0 if it is expected, 1 if not, and 2 for unusable input."""
     from gemmcheck.devices.library import find_device
+    from gemmcheck.dumps.gathering import gather
     from gemmcheck.exact.reference import reference_of
+    from gemmcheck.importers.bench_log import command_scale_layout
     from gemmcheck.judge.judging import Judge, output_format
     from gemmcheck.judge.repeats import judge_launches
     from gemmcheck.judge.tensilelite import tensilelite_rule
-    from gemmcheck.problems.arithmetic import arithmetic_of
-    from gemmcheck.problems.gathering import gather
-    from gemmcheck.problems.importers.bench_log import command_scale_layout
-    from gemmcheck.problems.operation import operation_of
+    from gemmcheck.operation.arithmetic import arithmetic_of
+    from gemmcheck.operation.keywords import operation_of
     from gemmcheck.report.one_result import result_json, result_text
 
     device = None if hw is None else find_device(hw)
@@ -94,8 +94,8 @@ def _output(
 ) -> "Output":
     """D, and if a kernel's run wrote its file, that run's later repeats, guard bands and device."""
     from gemmcheck.formats.tensor_files import read_tensors
-    from gemmcheck.kernels.origins import stated_origin
-    from gemmcheck.kernels.outputs import SUFFIX, Output, output_in, tensors_digest
+    from gemmcheck.outputs.origins import stated_origin
+    from gemmcheck.outputs.output import SUFFIX, Output, output_in, tensors_digest
 
     d, holder, digest = found.tensors["d"], named.get("d", file), None
     if holder is None or holder.suffix.lower() != SUFFIX:
@@ -106,7 +106,7 @@ def _output(
 
 
 def _settled(command: str, device: "Device | None") -> "Problem":
-    from gemmcheck.problems.importers.bench_log import parse_command
+    from gemmcheck.importers.bench_log import parse_command
     from gemmcheck.problems.targeting import Skipped, is_open, on_device
 
     problem = parse_command(command)
@@ -121,7 +121,7 @@ def _settled(command: str, device: "Device | None") -> "Problem":
 
 
 def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
-    from gemmcheck.problems.gathering import TENSORS
+    from gemmcheck.dumps.gathering import TENSORS
 
     formats = {}
     if problem:

@@ -74,8 +74,8 @@ def probe(
 
 
 def _probed(kernel: "Kernel", format: str, size: int, seed: int) -> "Probe | None":
-    from gemmcheck.kernels.failure import KernelError
     from gemmcheck.kernels.probing import probe_kernel
+    from gemmcheck.outputs.failure import KernelError
 
     try:
         return probe_kernel(kernel, format, size, seed)

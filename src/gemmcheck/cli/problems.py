@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from gemmcheck.problems.listing import Listing
+    from gemmcheck.importers.listing import Listing
     from gemmcheck.problems.problem import Problem
 
 Row = dict[str, Any]
@@ -28,7 +28,7 @@ def problems(
     ] = None,
 ) -> None:
     """List the distinct problems of a suite, log, Tensile YAML or CSV, and those that cannot be checked."""
-    from gemmcheck.problems.suites import load_suite
+    from gemmcheck.importers.suites import load_suite
     from gemmcheck.problems.targeting import is_open
 
     listing = load_suite(file, default_type=default_type)

@@ -42,9 +42,9 @@ def trace(
     """Show how a figure was derived: its formula and operands, down to hashes, versions and sources."""
     require_workflow_extra("trace")
     from gemmcheck.baselines.store import Store
-    from gemmcheck.provenance.places import run_at
-    from gemmcheck.report.tracing import choosing, tree
-    from gemmcheck.report.tracing.runs import run_in_folder
+    from gemmcheck.runs.places import run_at
+    from gemmcheck.trace import choosing, tree
+    from gemmcheck.trace.runs import run_in_folder
 
     if figure is not None and (problem or kernel or origin):
         raise InputError("--figure belongs to a device, so it takes no --problem, --kernel or --origin")

@@ -35,9 +35,9 @@ def verify(
 ) -> None:
     """Hash a run's files again, and name each that was edited, is missing or was added. Exits 1 if any."""
     require_workflow_extra("verify")
-    from gemmcheck.provenance.places import run_at
-    from gemmcheck.stages import crate
-    from gemmcheck.stages import verify as hashing
+    from gemmcheck.runs.places import run_at
+    from gemmcheck.verify import crate
+    from gemmcheck.verify import hashes as hashing
 
     if export:
         crate.require_room_for_crate(export, folder)
@@ -47,7 +47,7 @@ def verify(
     if verified.chain.places.in_crate:
         verified = replace(verified, others=[*verified.others, *crate.crate_findings(verified)])
     if recompute:
-        from gemmcheck.stages.verify_figures import recomputed
+        from gemmcheck.verify.figures import recomputed
 
         verified = recomputed(verified)
     for finding in verified.findings:

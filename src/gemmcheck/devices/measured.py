@@ -16,8 +16,8 @@ from gemmcheck.devices.library import SHIPPED, files_in, load_device
 from gemmcheck.devices.matrix import MODEL_FIELDS
 from gemmcheck.devices.validate import validate
 from gemmcheck.errors import InputError, printable
+from gemmcheck.files.atomic import atomic_path
 from gemmcheck.matrix_units.model import UnitModel
-from gemmcheck.provenance.atomic import atomic_path
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The reference product and the epilogue."""
+"""The reference product, its engines and its certificate."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gemmcheck.formats.catalog import Array
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 Tile = tuple[slice, slice, slice]  # batches, rows, columns
 

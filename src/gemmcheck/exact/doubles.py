@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmcheck.exact.blocks import k_steps, pieces
 from gemmcheck.formats.catalog import Array, Floats
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 # Smaller values are raised to this. It is far inside the error bound and, unlike zero, seen as inexact.
 _LEAST_EXPONENT = -500

@@ -14,7 +14,7 @@ from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.rows import RowSizes, load, sums_are_exact
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import compiled, in_threads
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 Progress = Callable[[float], None]
 _ALL = slice(None)

@@ -12,8 +12,8 @@ from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.product import Product, Progress, product_of
 from gemmcheck.exact.rows import nominal_squares
 from gemmcheck.formats.catalog import Array, Floats, Format, format_of
-from gemmcheck.problems.epilogue import Index
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.epilogue import Index
+from gemmcheck.operation.operand import Operand
 
 _ROUNDOFF = 2.0**-53
 _SAFE_OCTAVES = 240

@@ -8,7 +8,7 @@ from gemmcheck.exact.doubles import Rescaled
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.decoding import decode
 from gemmcheck.jit import compiled, compiled_sums
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 _MANTISSA = np.int64(2**52 - 1)
 _INFINITY = np.int64(0x7FF << 52)

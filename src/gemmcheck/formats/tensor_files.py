@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.files.atomic import atomic_path
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array, format_named
 from gemmcheck.formats.numpy_files import read_npy, read_npz
 from gemmcheck.formats.raw import in_format, reading, require_numbers
 from gemmcheck.formats.safetensors_file import read_safetensors, write_safetensors
 from gemmcheck.formats.torch_files import read_aiter, read_pt
-from gemmcheck.provenance.atomic import atomic_path
 
 _READERS = {
     ".safetensors": read_safetensors,

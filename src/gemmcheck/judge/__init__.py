@@ -1,1 +1,1 @@
-"""Limits, comparison and diagnosis."""
+"""From an output and its limits to a verdict."""

@@ -13,14 +13,14 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.figures import figures_in
 from gemmcheck.devices.finding import json_path
 from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.judge.allowance import LAMBDA, allowance, longest_chain
-from gemmcheck.judge.compare import compare
 from gemmcheck.judge.judging import Judge
-from gemmcheck.judge.limits import Interval, Limits
-from gemmcheck.judge.replay import Points
-from gemmcheck.kernels.speed import multiplied_as
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import Operation
+from gemmcheck.limits.allowance import LAMBDA, allowance, longest_chain
+from gemmcheck.limits.compare import compare
+from gemmcheck.limits.limits import Interval, Limits
+from gemmcheck.limits.replay import Points
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.keywords import Operation
+from gemmcheck.outputs.speed import multiplied_as
 from gemmcheck.problems.problem import Problem
 
 SIZES = ("running", "in_chain", "one_signed", "spread", "magnitude")  # in the order of a source's weights

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.places import place_of
+from gemmcheck.diagnosis.regions import region_of
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.rounding import encode
-from gemmcheck.judge.compare import compare
-from gemmcheck.judge.diagnosis.failure import Failure
-from gemmcheck.judge.diagnosis.places import place_of
-from gemmcheck.judge.diagnosis.regions import region_of
 from gemmcheck.judge.judging import Judge, output_format
-from gemmcheck.judge.result import Cause, Result
+from gemmcheck.judge.result import Result
 from gemmcheck.kernels.buffers import holds_sentinel
-from gemmcheck.kernels.outputs import Overrun
+from gemmcheck.limits.compare import compare
+from gemmcheck.outputs.output import Overrun
+from gemmcheck.verdicts import Cause
 
 
 def overrun_cause(overrun: Overrun) -> Cause:

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.errors import InputError
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.catalog import Array, Format, format_of
-from gemmcheck.judge.compare import Comparison, Sharpness
-from gemmcheck.judge.diagnosis.failure import Failure
-from gemmcheck.judge.flushing import flushed_sums
-from gemmcheck.judge.limits import Limits
-from gemmcheck.judge.replay import furthest_out, spread_out
-from gemmcheck.judge.result import Cause, Mismatch, Result
-from gemmcheck.judge.standard import Outcome, Standard, outcome_of
-from gemmcheck.judge.statistics import shortened
-from gemmcheck.judge.verdicts import worst
-from gemmcheck.kernels.origins import Origin
-from gemmcheck.problems.arithmetic import Arithmetic
-from gemmcheck.problems.operation import Operation
+from gemmcheck.judge.result import Mismatch, Result
+from gemmcheck.limits.compare import Comparison, Sharpness
+from gemmcheck.limits.flushing import flushed_sums
+from gemmcheck.limits.limits import Limits
+from gemmcheck.limits.output_limits import Outcome, Standard, outcome_of
+from gemmcheck.limits.replay import furthest_out, spread_out
+from gemmcheck.limits.statistics import shortened
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.keywords import Operation
+from gemmcheck.outputs.origins import Origin
+from gemmcheck.verdicts import Cause, worst
 
 WORST_KEPT = 16
 _NEARLY_ALL = 0.9
@@ -52,7 +52,7 @@ class Judge:
             outcome.comparison,
         )
         if outcome.fails:
-            from gemmcheck.judge.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
+            from gemmcheck.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
 
             causes = diagnose(Failure(limits, d, format, comparison))
         else:

@@ -9,9 +9,9 @@ import numpy as np
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.guards import overrun_cause, place_in, with_unwritten
 from gemmcheck.judge.judging import WORST_KEPT, Judge
-from gemmcheck.judge.result import Cause, Result
-from gemmcheck.judge.verdicts import VERDICTS, worst
-from gemmcheck.kernels.outputs import Launch, Output
+from gemmcheck.judge.result import Result
+from gemmcheck.outputs.output import Launch, Output
+from gemmcheck.verdicts import VERDICTS, Cause, worst
 
 _LISTED = 8
 

@@ -3,20 +3,8 @@
 from dataclasses import dataclass, field
 
 from gemmcheck.formats.catalog import Array
-from gemmcheck.judge.verdicts import Verdict
-from gemmcheck.kernels.origins import Origin
-
-
-@dataclass(frozen=True)
-class Cause:
-    """One reason for a verdict. It prints as a sentence."""
-
-    kind: str
-    sentence: str
-    verdict: Verdict = "likely_bug"
-
-    def __str__(self) -> str:
-        return self.sentence
+from gemmcheck.outputs.origins import Origin
+from gemmcheck.verdicts import Cause, Verdict
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gemmcheck.exact.blocks import Scratch
 from gemmcheck.formats.catalog import Array, Floats, Format, format_of
 from gemmcheck.formats.decoding import decode
 from gemmcheck.jit import compiled
-from gemmcheck.judge.limits import Limits, chunks
+from gemmcheck.limits.limits import Limits, chunks
 
 TOLERANCES = {
     "f16": 0.01,

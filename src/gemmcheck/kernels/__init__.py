@@ -1,1 +1,1 @@
-"""Ways to obtain an output."""
+"""Running kernels."""

@@ -10,7 +10,7 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.buffers import holds_sentinel
 from gemmcheck.kernels.memories import Memory
 from gemmcheck.kernels.runner import Task, Written
-from gemmcheck.kernels.site import CPU, Site
+from gemmcheck.outputs.site import CPU, Site
 
 Call = Callable[[Any], Any]  # given D, it fills it, or else returns an output of its own
 Binder = Callable[[Task], Call]

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError
-from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
+from gemmcheck.files.digests import code_digest, digest_of
 from gemmcheck.kernels.fingerprint import fingerprint
-from gemmcheck.kernels.outputs import SUFFIX, Output, read_output, tensors_digest
 from gemmcheck.kernels.running import Kernel
+from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
+from gemmcheck.outputs.output import SUFFIX, Output, read_output, tensors_digest
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
-from gemmcheck.provenance.digests import code_digest, digest_of
 
 _CODE = ("kernels/*.py", "formats/*.py", "problems/recipes/*.py", "problems/storage.py")
 

@@ -13,11 +13,11 @@ import numpy as np
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.formats.packing import pack, packed_size, unpack
-from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.isolation import ending
 from gemmcheck.kernels.runner import Task, Written
-from gemmcheck.kernels.site import Site
 from gemmcheck.kernels.spec import PLACEHOLDER, SIZES
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.identity import stated_fields
 from gemmcheck.problems.storage import storage_of
 

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gemmcheck.errors import InputError
+from gemmcheck.files.digests import file_digest
 from gemmcheck.kernels.spec import KernelSpec
-from gemmcheck.provenance.digests import file_digest
 
 
 def fingerprint(spec: KernelSpec) -> dict[str, str]:

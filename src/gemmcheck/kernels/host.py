@@ -6,10 +6,10 @@ import numpy as np
 
 from gemmcheck.exact.blocks import k_steps, tiles
 from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.conversion import converted
-from gemmcheck.kernels.emulated import finished
-from gemmcheck.problems.arithmetic import Arithmetic
-from gemmcheck.problems.operation import Operation
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.conversion import converted
+from gemmcheck.operation.emulated import finished
+from gemmcheck.operation.keywords import Operation
 
 
 def host_output(operation: Operation, arithmetic: Arithmetic, output: np.dtype[Any]) -> Array:

@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.failure import KernelError
-from gemmcheck.kernels.outputs import Launch
-from gemmcheck.kernels.site import Site
 from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import Launch
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
 
 _LEAST_TO_START = 120  # seconds, since importing PyTorch from a network disk is slow

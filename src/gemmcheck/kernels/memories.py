@@ -13,7 +13,7 @@ from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import as_array, as_torch
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.buffers import Placement
-from gemmcheck.kernels.site import CPU, Site
+from gemmcheck.outputs.site import CPU, Site
 
 _WARM_UPS, _TIMED = 3, 15
 DRIVER_FILES = {"hip": Path("/sys/module/amdgpu/version"), "cuda": Path("/proc/driver/nvidia/version")}

@@ -10,14 +10,14 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.measured import Measurement
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FORMATS, Array
-from gemmcheck.kernels.failure import KernelError
-from gemmcheck.kernels.origins import Origin
-from gemmcheck.kernels.outputs import tensors_digest
 from gemmcheck.kernels.running import Kernel
-from gemmcheck.kernels.site import Site
 from gemmcheck.matrix_units.chains import Singles, round_up
 from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
 from gemmcheck.matrix_units.fitting.trials import Inputs, Side
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.origins import Origin
+from gemmcheck.outputs.output import tensors_digest
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import MX, NVFP4, Problem, Scaling
 from gemmcheck.problems.targeting import MULTIPLIED_AS
 

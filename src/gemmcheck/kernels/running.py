@@ -9,13 +9,13 @@ from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT
-from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
 from gemmcheck.kernels.isolation import Request, Worker
-from gemmcheck.kernels.origins import Origin
-from gemmcheck.kernels.outputs import Evidence, Output
 from gemmcheck.kernels.padding import padded_problem, padded_tensors
-from gemmcheck.kernels.site import Site
 from gemmcheck.kernels.spec import KernelSpec, parse_kernel
+from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
+from gemmcheck.outputs.origins import Origin
+from gemmcheck.outputs.output import Evidence, Output
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 

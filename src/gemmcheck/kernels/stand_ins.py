@@ -6,12 +6,12 @@ import numpy as np
 
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import FORMATS, Array
-from gemmcheck.kernels.emulated import emulated_output
 from gemmcheck.kernels.host import host_output
-from gemmcheck.kernels.outputs import Output
-from gemmcheck.kernels.site import Site
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import operation_for
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.emulated import emulated_output
+from gemmcheck.operation.keywords import operation_for
+from gemmcheck.outputs.output import Output
+from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
 
 

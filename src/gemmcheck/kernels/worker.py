@@ -18,15 +18,15 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.bounds import MOST_KEPT_BYTES
 from gemmcheck.kernels.buffers import laid_out, placement_of, terms_of
 from gemmcheck.kernels.command import CommandRunner
-from gemmcheck.kernels.failure import KernelError
 from gemmcheck.kernels.function import function_runner
 from gemmcheck.kernels.isolation import STACK_SIGNAL, Refusal, Reply, Request
 from gemmcheck.kernels.memories import NumpyMemory, open_torch
-from gemmcheck.kernels.outputs import Launch, as_result, tensors_digest
 from gemmcheck.kernels.pytorch import prepare_environment, torch_runner
 from gemmcheck.kernels.runner import Runner, Task
-from gemmcheck.kernels.site import CPU, Site
 from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import Launch, as_result, tensors_digest
+from gemmcheck.outputs.site import CPU, Site
 
 
 def open_runner(spec: KernelSpec, scratch: Path) -> Runner:

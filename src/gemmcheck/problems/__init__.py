@@ -1,1 +1,1 @@
-"""What to multiply: problems, input recipes, suites and importers."""
+"""GEMMs described without their data, and the recipes for their inputs."""

@@ -3,10 +3,10 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from gemmcheck.files.digests import digest_of
 from gemmcheck.problems.problem import STORAGE_FIELDS, Problem, Scaling
 from gemmcheck.problems.recipe_names import POSITIONAL, RECIPES
 from gemmcheck.problems.type_names import type_name
-from gemmcheck.provenance.digests import digest_of
 
 
 def stated_fields(record: Any) -> dict[str, Any]:

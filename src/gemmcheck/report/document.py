@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gemmcheck.judge.verdicts import VERDICTS, worst
-from gemmcheck.kernels.origins import STAND_INS
+from gemmcheck.outputs.origins import STAND_INS
 from gemmcheck.report import tallies, wording
 from gemmcheck.report.plain import plain
 from gemmcheck.report.tallies import Row
+from gemmcheck.verdicts import VERDICTS, worst
 
 Report = dict[str, Any]
 FORMAT_VERSION = 1

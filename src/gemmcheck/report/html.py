@@ -12,11 +12,11 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from gemmcheck.errors import printable
-from gemmcheck.judge.verdicts import VERDICTS
 from gemmcheck.report import wording
 from gemmcheck.report.document import Report
 from gemmcheck.report.heat_map import EDGES, halved
 from gemmcheck.report.tallies import Row, by_unit_model
+from gemmcheck.verdicts import VERDICTS
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("text.js", "charts.js", "detail.js", "table.js", "main.js")

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from gemmcheck.judge.verdicts import VERDICTS
+from gemmcheck.verdicts import VERDICTS
 
 Row = Mapping[str, Any]
 _Item = TypeVar("_Item")

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from gemmcheck.baselines.rule import WATCHED
 from gemmcheck.baselines.schema import BASELINE_KEY
 from gemmcheck.baselines.store import Store
-from gemmcheck.judge.verdicts import VERDICTS
 from gemmcheck.report.tallies import ORIGINS, Row
+from gemmcheck.verdicts import VERDICTS
 
 MOST_RUNS = 30
 _METRICS = tuple(watched.metric for watched in WATCHED)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from gemmcheck.judge.verdicts import Verdict, worst
-from gemmcheck.kernels.origins import STAND_INS
+from gemmcheck.outputs.origins import STAND_INS
 from gemmcheck.report.tallies import Row, by_reason, was_checked
+from gemmcheck.verdicts import Verdict, worst
 
 _STAND_IN_NAMES = {"host": "the host CPU", "emulated": "the emulator"}
 _MEANINGS: dict[Verdict, str] = {

@@ -1,1 +1,1 @@
-"""What each rule of the workflow does, and the plan that wires them."""
+"""What each rule of the workflow does."""

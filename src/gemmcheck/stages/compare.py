@@ -14,18 +14,18 @@ from gemmcheck.judge.derivation import FORMULAS, matrix_units, operands_of, peak
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.judge.tensilelite import tensilelite_rule
-from gemmcheck.kernels.failure import KernelError
-from gemmcheck.kernels.outputs import read_output
-from gemmcheck.problems.arithmetic import arithmetic_of
-from gemmcheck.problems.operation import Operation, operation_for
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.keywords import Operation, operation_for
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import read_output
+from gemmcheck.pipeline.supplied import content_of
 from gemmcheck.problems.problem import Problem
-from gemmcheck.provenance.record import Record, digests, read_record
+from gemmcheck.runs.layout import RunFolder
+from gemmcheck.runs.record import Record, digests, read_record
 from gemmcheck.stages import rows
 from gemmcheck.stages.inputs import inputs_of
 from gemmcheck.stages.job import problems_of
-from gemmcheck.stages.layout import RunFolder
 from gemmcheck.stages.reference import reference_for
-from gemmcheck.stages.supplied import content_of
 
 
 def compare_outputs(spec: Mapping[str, Any], record: Path) -> None:

@@ -11,7 +11,7 @@ from gemmcheck.devices.document import read_document
 from gemmcheck.devices.finding import Finding
 from gemmcheck.devices.validate import validate
 from gemmcheck.errors import InputError
-from gemmcheck.provenance.record import Record, digests, read_record
+from gemmcheck.runs.record import Record, digests, read_record
 
 
 def validate_library(spec: Mapping[str, Any], record: Path) -> None:

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from gemmcheck.errors import InputError
-from gemmcheck.provenance.digests import file_digest
-from gemmcheck.provenance.record import read_record
+from gemmcheck.files.digests import file_digest
 from gemmcheck.report.terminal import summary
+from gemmcheck.runs.record import read_record
 
 
 def gate(reported: Path, summary_file: Path, print_max: int) -> bool:

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gemmcheck.files.atomic import atomic_path
 from gemmcheck.formats.tensor_files import write_tensors
+from gemmcheck.pipeline.cache import Cached, cached
+from gemmcheck.pipeline.sources import stage_code
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipe_names import RECIPES
 from gemmcheck.problems.recipes.inputs import generate
-from gemmcheck.provenance.atomic import atomic_path
-from gemmcheck.provenance.record import Record
-from gemmcheck.stages.cache import Cached, cached
+from gemmcheck.runs.layout import RunFolder, cached_inputs
+from gemmcheck.runs.record import Record
 from gemmcheck.stages.job import problems_of
-from gemmcheck.stages.layout import RunFolder, cached_inputs
-from gemmcheck.stages.sources import stage_code
 
 
 def inputs_of(problem: Problem) -> Cached:

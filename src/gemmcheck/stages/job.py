@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gemmcheck.errors import InputError
+from gemmcheck.pipeline.locks import joined
 from gemmcheck.problems.identity import problem_from
 from gemmcheck.problems.problem import Problem
-from gemmcheck.stages.claims import joined
 
 
 class Job(Protocol):

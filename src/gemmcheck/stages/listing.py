@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gemmcheck.provenance.record import Record
+from gemmcheck.runs.record import Record
 
 
 def record_plan(spec: Mapping[str, Any], record: Path) -> None:

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.devices.library import load_device
+from gemmcheck.files.digests import file_digest
 from gemmcheck.formats.tensor_files import read_tensors
-from gemmcheck.kernels.failure import LOG_SUFFIX, KernelError
 from gemmcheck.kernels.running import open_kernel
 from gemmcheck.kernels.spec import parse_kernel
-from gemmcheck.provenance.digests import file_digest
-from gemmcheck.provenance.record import Record, digests
+from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
+from gemmcheck.pipeline.supplied import failure_entry
+from gemmcheck.runs.layout import RunFolder
+from gemmcheck.runs.record import Record, digests
 from gemmcheck.stages.inputs import inputs_of
 from gemmcheck.stages.job import problems_of
-from gemmcheck.stages.layout import RunFolder
-from gemmcheck.stages.supplied import failure_entry
 
 
 def obtain_outputs(spec: Mapping[str, Any], record: Path) -> None:

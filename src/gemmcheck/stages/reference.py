@@ -11,14 +11,14 @@ import numpy as np
 
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
-from gemmcheck.problems.operation import operation_for
+from gemmcheck.operation.keywords import operation_for
+from gemmcheck.pipeline.cache import Cached, cached
+from gemmcheck.pipeline.sources import stage_code
 from gemmcheck.problems.problem import Problem
-from gemmcheck.provenance.record import Record, digests
-from gemmcheck.stages.cache import Cached, cached
+from gemmcheck.runs.layout import cached_reference
+from gemmcheck.runs.record import Record, digests
 from gemmcheck.stages.inputs import inputs_of
 from gemmcheck.stages.job import problems_of
-from gemmcheck.stages.layout import cached_reference
-from gemmcheck.stages.sources import stage_code
 
 _SECONDS_BETWEEN_REPORTS = 5
 

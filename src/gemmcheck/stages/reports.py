@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.baselines.store import Store
-from gemmcheck.provenance.chain import chain_of
-from gemmcheck.provenance.record import Record, digests
 from gemmcheck.report.document import Report, report_of, worst_first, write_json
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.tracing.cells import Tracer
-from gemmcheck.report.tracing.runs import Row, run_in_folder, table_in
-from gemmcheck.report.tracing.tree import as_text
 from gemmcheck.report.trends import Trends, trends_until
+from gemmcheck.runs.chain import chain_of
+from gemmcheck.runs.record import Record, digests
+from gemmcheck.trace.cells import Tracer
+from gemmcheck.trace.runs import Row, run_in_folder, table_in
+from gemmcheck.trace.tree import as_text
 
 TRACED = 100  # so many of the worst rows carry their whole trace, and the rest the command that prints it
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.devices.device import Device
-from gemmcheck.judge.result import Cause, Result
+from gemmcheck.judge.result import Result
 from gemmcheck.judge.tensilelite import TensileLiteRule
-from gemmcheck.kernels.outputs import Output
-from gemmcheck.kernels.speed import speed_of
+from gemmcheck.outputs.output import Output
+from gemmcheck.outputs.speed import speed_of
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import type_name
 from gemmcheck.report.heat_map import heat_map
+from gemmcheck.verdicts import Cause
 
 Row = dict[str, Any]
 

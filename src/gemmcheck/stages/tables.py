@@ -13,11 +13,11 @@ from gemmcheck.baselines.aggregate import COLUMNS
 from gemmcheck.baselines.runs import classify_run, earlier_rows
 from gemmcheck.baselines.schema import comparisons_table
 from gemmcheck.baselines.store import Store
-from gemmcheck.provenance.atomic import atomic_path
-from gemmcheck.provenance.chain import chain_of
-from gemmcheck.provenance.copies import copies_of
-from gemmcheck.provenance.record import Record, digests, read_record
-from gemmcheck.report.tracing.runs import HISTORY
+from gemmcheck.files.atomic import atomic_path
+from gemmcheck.runs.chain import chain_of
+from gemmcheck.runs.copies import copies_of
+from gemmcheck.runs.record import Record, digests, read_record
+from gemmcheck.trace.runs import HISTORY
 
 
 def aggregate_rows(plan: Path, audit: Path, table: Path, record: Path) -> None:

@@ -10,7 +10,7 @@ from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.engines.engine import A, Engine, Piece, wide_side
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import compiled_sums
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.rows import RowSizes
 from gemmcheck.formats.catalog import Floats
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 A, B = 0, 1  # the sides of a product
 

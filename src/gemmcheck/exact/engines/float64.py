@@ -8,7 +8,7 @@ from gemmcheck.exact.blocks import Scratch, pieces
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import in_threads
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 
 class Float64(Engine):

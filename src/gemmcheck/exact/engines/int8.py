@@ -10,7 +10,7 @@ from gemmcheck.exact.blocks import spans
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled, in_threads, processor_has
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
 # Without a dot-product instruction, x86 adds two uint8 × int8 products in 16 bits, and saturates.

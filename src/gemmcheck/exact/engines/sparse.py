@@ -18,7 +18,7 @@ from gemmcheck.exact.engines.engine import A, B, Piece
 from gemmcheck.exact.engines.x86 import Int16
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled, compiled_sums, in_threads
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 cgutils: Any = core.cgutils
 intrinsic: Callable[[Any], Any] = extending.intrinsic

@@ -10,7 +10,7 @@ from gemmcheck.exact.engines import x86_kernels as kernels
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import in_threads
-from gemmcheck.problems.operand import Operand
+from gemmcheck.operation.operand import Operand
 
 _WIDTHS = kernels.ROWS, kernels.COLUMNS
 _CACHED_BYTES = 2**18  # of B's panels, which stay in the second-level cache while A's go past

@@ -13,10 +13,10 @@ import numpy as np
 from llvmlite import ir
 from numba import extending
 
+from gemmcheck.files.digests import digest_of
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
 from gemmcheck.jit import compiled, in_threads
-from gemmcheck.provenance.digests import digest_of
 
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 

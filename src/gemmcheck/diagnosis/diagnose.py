@@ -1,0 +1,151 @@
+"""Naming the causes of a failure. docs/diagnosis.md describes the method."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.hypotheses.catalog import PROPOSERS
+from gemmcheck.diagnosis.hypothesis import Hypothesis
+from gemmcheck.diagnosis.observations import has_any, left_zero, observed, only_value, selected
+from gemmcheck.diagnosis.places import place_of
+from gemmcheck.diagnosis.regions import Region, everything, region_of
+from gemmcheck.diagnosis.trial import Trial
+from gemmcheck.formats.catalog import Array
+from gemmcheck.limits.replay import furthest_out
+from gemmcheck.verdicts import VERDICTS, Cause
+
+_MARGINAL = 3.0  # an error over limit that may be just the tip of errors that lie within theirs
+_NEAR = 0.5  # of a limit: every margin is 2 or more, so correct elements seldom get further
+_TIP = 256  # elements
+_SMALLEST_PART = 8
+_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take a second or two
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of the wrong elements, and what reproduces them, if anything does."""
+
+    mask: Array
+    region: Region
+    hypothesis: Hypothesis | None = None
+
+
+def diagnose(failure: Failure) -> list[Cause]:
+    """At least one cause, worst first. None of them has the verdict `expected`."""
+    with np.errstate(all="ignore"):
+        if failure.comparison.error_over_limit < _MARGINAL and (cause := _subtle(failure)):
+            return [cause]
+        if not failure.comparison.mismatches:
+            sentence = "every element is within its limit, but the errors as a whole are too large"
+            return [Cause("unexplained", sentence, "suspicious")]
+        parts = _Search(failure).parts(failure.comparison.ratios > 1)
+        causes = _causes(failure, parts)
+        if all(cause.kind == "region" for cause in causes) and _is_tip(failure):
+            return [Cause("unexplained", f"no known fault reproduces the errors {_throughout(failure)}")]
+    return sorted(causes, key=lambda cause: VERDICTS.index(cause.verdict))
+
+
+def _subtle(failure: Failure) -> Cause | None:
+    """A fault that touches every element, though few or none of them go past their limits."""
+    ratios, mismatches = failure.comparison.ratios, failure.comparison.mismatches
+    if mismatches >= _TIP:
+        return None
+    mask = np.zeros(ratios.shape, bool)
+    mask[furthest_out(ratios, min(_TIP, max(mismatches, ratios.size // 4)), above=0)] = True
+    if not mask.any():
+        return None
+    finding = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
+    if finding is None or finding.outliers is not None:
+        return None
+    hypothesis = finding.hypothesis
+    return Cause(hypothesis.kind, f"{hypothesis.claim}, {_throughout(failure)}", hypothesis.verdict)
+
+
+def _is_tip(failure: Failure) -> bool:
+    """Whether elements all over the output come near their limits, so that the worst mark no place."""
+    comparison = failure.comparison
+    return comparison.error_over_limit < _MARGINAL and not region_of(comparison.ratios > _NEAR).confined
+
+
+def _throughout(failure: Failure) -> str:
+    mismatches = failure.comparison.mismatches
+    past = f"{mismatches:,} of {failure.d.size:,}" if mismatches else "none of the"
+    return f"throughout the output; {past} elements went past their limits"
+
+
+class _Search:
+    """Explains a set of elements as a whole or, failing that, in parts. It holds only so many trials."""
+
+    def __init__(self, failure: Failure) -> None:
+        self._failure = failure
+        self._trials = 2 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
+
+    def parts(self, mask: Array) -> list[_Part]:
+        failure, region = self._failure, region_of(mask)
+        if left_zero(failure, mask, region):
+            return [_Part(mask, region)]
+        if self._trials:
+            self._trials -= 1
+            if finding := Trial(failure, mask, region).best(PROPOSERS):
+                if finding.outliers is None:
+                    return [_Part(mask, region, finding.hypothesis)]
+                rest = mask & ~finding.outliers
+                return [_Part(rest, region_of(rest), finding.hypothesis), *self.parts(finding.outliers)]
+        for first in self._distinct_parts(mask, region):
+            if 0 < np.count_nonzero(first) < region.count:
+                return [*self.parts(mask & ~first), *self.parts(first)]
+        return [_Part(mask, region)]
+
+    def _distinct_parts(self, mask: Array, region: Region) -> Iterator[Array]:
+        """Elements that may have a cause of their own: the non-finite, those of one value, one block."""
+        failure = self._failure
+        if _may_be_non_finite(failure):
+            yield selected(failure, mask, lambda d, centre: ~np.isfinite(d + centre))
+        if not self._trials:
+            return
+        points = region.draw(256, np.random.default_rng(0))
+        values, counts = np.unique(failure.d[points][mask[points]].astype(np.float64), return_counts=True)
+        if len(counts) and counts.max() > 0.05 * counts.sum():
+            alike = selected(failure, mask, lambda d, _: d == values[counts.argmax()])
+            if alike.any() and (shape := region_of(alike)).solid and shape.count >= 4 * _SMALLEST_PART:
+                yield alike
+        largest = max(region.blocks, key=lambda block: block.size)
+        if largest.size >= _SMALLEST_PART and not region.tile:
+            others = mask.copy()
+            others[np.ix_(*largest.axes)] = False
+            yield others
+
+
+def _may_be_non_finite(failure: Failure) -> bool:
+    return not np.isfinite(failure.comparison.error_over_limit)
+
+
+def _causes(failure: Failure, parts: list[_Part]) -> list[Cause]:
+    """Parts that come to the same claim, or to nothing, are told as one."""
+    groups: dict[str, list[tuple[_Part, Cause]]] = {}
+    for part in parts:
+        cause = _cause(failure, part)
+        unnamed = cause.kind in ("region", "unexplained")
+        key = part.hypothesis.claim if part.hypothesis else "" if unnamed else cause.sentence
+        groups.setdefault(key, []).append((part, cause))
+    causes = []
+    for (part, cause), *others in groups.values():
+        if others:
+            mask = np.logical_or.reduce([part.mask, *(other.mask for other, _ in others)])
+            cause = _cause(failure, _Part(mask, region_of(mask), part.hypothesis))
+        causes.append(cause)
+    return causes
+
+
+def _cause(failure: Failure, part: _Part) -> Cause:
+    if (hypothesis := part.hypothesis) is None:
+        return observed(failure, part.mask, part.region)
+    claim, verdict = hypothesis.claim, hypothesis.verdict
+    if hypothesis.kind == "reduction_precision" and only_value(failure, part.mask) is not None:
+        # Constant inputs give one value, and among so many narrow sums one comes near it.
+        claim, verdict = f"{claim} (or another fault gives the same value)", "likely_bug"
+    if _may_be_non_finite(failure) and has_any(failure, part.mask, lambda d, _: ~np.isfinite(d)):
+        verdict = "likely_bug"  # whatever its arithmetic, the output is unusable
+    return Cause(hypothesis.kind, f"{claim}, in {place_of(part.region, failure)}", verdict)

@@ -1,0 +1,48 @@
+"""Every proposer. Where two reproduce an output equally well, the earlier one names the cause."""
+
+from gemmcheck.diagnosis.hypotheses import (
+    cells,
+    encoding,
+    epilogue,
+    factors,
+    input_precision,
+    k_range,
+    misplaced,
+    misread,
+    output_rounding,
+    packing,
+    reduction,
+    scale_layout,
+)
+from gemmcheck.diagnosis.hypothesis import Proposer
+
+PROPOSERS: tuple[Proposer, ...] = (
+    epilogue.misused_c,
+    output_rounding.overflow,
+    input_precision.narrowed,
+    output_rounding.conversions,
+    encoding.operands,
+    encoding.output,
+    epilogue.terms,
+    scale_layout.misread_scales,
+    factors.usual,
+    packing.orders,
+    input_precision.flushed,
+    k_range.tails,
+    k_range.ranges,
+    output_rounding.coarse_conversions,
+    reduction.partial_sums,
+    reduction.short_accumulators,
+    factors.fitted,
+    k_range.lanes,
+    k_range.stale_slices,
+    misplaced.transposed,
+    misplaced.leading_dimension,
+    cells.shifted,
+    cells.exchanged,
+    misread.operands,
+    misread.conjugated,
+    factors.by_line,
+    reduction.unknown_order,
+    input_precision.single_for_double,
+)

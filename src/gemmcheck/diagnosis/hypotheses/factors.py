@@ -1,0 +1,147 @@
+"""Outputs, or terms of them, that are off by a factor or an offset."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
+from gemmcheck.diagnosis.regions import Region
+from gemmcheck.diagnosis.sample import Prediction, Sample, around
+from gemmcheck.formats.catalog import Floats
+
+_USUAL = (-1.0, 2.0, 0.5, 4.0, 0.25)
+_ANCHORS = 16  # other elements of a line, from which its factor is worked out
+_Term = Callable[[Sample], Floats]
+
+
+@dataclass(frozen=True)
+class _Fit:
+    value: float
+    doubt: float = 0.0
+
+    def __str__(self) -> str:
+        """With no more digits than the data bear out, but enough to tell it from 0 and 1."""
+        doubt = min(self.doubt, abs(self.value) / 10, abs(self.value - 1) / 10)
+        shorter = (float(f"{self.value:.{digits}g}") for digits in range(1, 18))
+        return str(next(value for value in shorter if abs(value - self.value) <= doubt)).removesuffix(".0")
+
+
+def times(fit: _Fit | float, sample: Sample) -> Prediction:
+    """The correct output times a factor."""
+    fit = fit if isinstance(fit, _Fit) else _Fit(fit)
+    radius = abs(fit.value) * _slack(sample) + fit.doubt * np.abs(sample.centre)
+    return around(fit.value * sample.centre, radius)
+
+
+def usual(_: Clues) -> Iterator[Hypothesis]:
+    for factor in _USUAL:
+        yield Hypothesis("scale", _too_large(_Fit(factor)), partial(times, factor), cheap=True, patchy=True)
+
+
+def fitted(clues: Clues) -> Iterator[Hypothesis]:
+    sample, epilogue = clues.broad, clues.failure.operation.epilogue
+    if not np.ptp(
+        sample.d
+    ):  # one value throughout is a prefill, though a factor of 0 or a huge offset would fit
+        return
+    make = partial(Hypothesis, fitted=True, cheap=True, patchy=True)
+    if fit := _fit(sample.d, sample.centre, sample.half_ulp, _slack(sample)):
+        yield make("scale", _too_large(fit), partial(times, fit))
+    offset = _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample))
+    if offset:
+        yield make("scale", f"the output is off by a constant {offset}", partial(_plus, offset))
+    if epilogue.c is not None and (fit := _fit(sample.d, _c(sample), sample.half_ulp + _slack(sample))):
+        yield make("unwritten", "D was never written, and holds the values of C", partial(_only_c, fit))
+    terms: dict[str, _Term] = {}
+    if epilogue.activation or epilogue.c is not None or epilogue.bias is not None:
+        terms["alpha · A @ B"] = lambda s: s.epilogue.scaled(s.sums)
+    terms |= {"beta · C": _c} if epilogue.c is not None else {}
+    terms |= {"the bias": _bias} if epilogue.bias is not None else {}
+    for name, term in terms.items():
+        x, doubt = sample.argument
+        alone = x - sample.epilogue.linear(sample.sums) + term(sample)
+        if fit := _fit(alone, term(sample), doubt + _sum_error(sample), _sum_error(sample)):
+            yield make("scale", f"{name} was multiplied by {fit}", partial(_term_times, term, fit))
+
+
+def by_line(clues: Clues) -> Iterator[Hypothesis]:
+    for axis, line in ((2, "row"), (1, "column")) if np.ptp(clues.broad.d) else ():
+        for offset, what in ((False, "a factor"), (True, "an offset")):
+            predict = partial(_like_its_line, clues.region, axis, offset)
+            yield Hypothesis("scale", f"each {line} is off by {what} of its own", predict, fitted=True)
+
+
+def _too_large(factor: _Fit) -> str:
+    text = str(factor)
+    return "the sign is wrong" if text == "-1" else f"the output is {text} times what it should be"
+
+
+def _slack(sample: Sample) -> Floats:
+    """The limit, and one more multiplication's rounding."""
+    accumulator = sample.failure.limits.arithmetic.accumulator
+    return sample.radius + 4 * min(accumulator.unit_roundoff, 2.0**-24) * np.abs(sample.centre)
+
+
+def _sum_error(sample: Sample) -> Floats:
+    return np.abs(sample.epilogue.scaled(sample.error)) + _slack(sample)
+
+
+def _c(sample: Sample) -> Floats:
+    return np.asarray(sample.epilogue.c)
+
+
+def _bias(sample: Sample) -> Floats:
+    return np.asarray(sample.epilogue.bias)
+
+
+def _fit(found: Floats, term: Floats, doubt: Floats, scaled_doubt: Floats | float = 0.0) -> _Fit | None:
+    """The f for which found = f · term, within doubt + |f| · scaled_doubt, at nearly every element."""
+    ratios = found / term
+    usable = np.isfinite(ratios + doubt + scaled_doubt)
+    if np.count_nonzero(usable) < 2:
+        return None
+    slack = ((doubt + abs(np.median(ratios[usable])) * scaled_doubt) / np.abs(term))[usable]
+    ratios, typical = ratios[usable], np.median(slack)
+    agrees = np.abs(ratios - np.median(ratios[slack <= typical])) <= slack + typical
+    if agrees.mean() < 0.8:
+        return None
+    ratios, slack = ratios[agrees], slack[agrees]
+    low, high = np.sort([(ratios - slack).max(), (ratios + slack).min()])
+    value = np.clip(np.average(ratios, weights=(slack.min() / slack) ** 2), low, high)
+    return _Fit(float(value), float(max(high - value, value - low))) if np.isfinite(value) else None
+
+
+def _plus(offset: _Fit, sample: Sample) -> Prediction:
+    return around(sample.centre + offset.value, _slack(sample) + offset.doubt + sample.half_ulp * 2.0**-10)
+
+
+def _only_c(fit: _Fit, sample: Sample) -> Prediction:
+    return around(fit.value * _c(sample), fit.doubt * np.abs(_c(sample)))
+
+
+def _term_times(term: _Term, fit: _Fit, sample: Sample) -> Prediction:
+    values = term(sample)
+    x = sample.epilogue.linear(sample.sums) + (fit.value - 1) * values
+    error = (1 + abs(fit.value)) * _sum_error(sample) + fit.doubt * np.abs(values)
+    return sample.finished(x, error, replace(sample.epilogue, factor=None, twist=None, c=None, bias=None))
+
+
+def _like_its_line(region: Region, axis: int, offset: bool, sample: Sample) -> Prediction:
+    """Each element is foretold from others along the axis, so none of them vouches for itself."""
+    pool = np.unique(np.concatenate([block.axes[axis] for block in region.blocks[:_ANCHORS]]))
+    pool = pool[np.unique(np.linspace(0, len(pool) - 1, _ANCHORS).astype(np.intp))]
+    points = [np.repeat(index, len(pool)) for index in sample.points]
+    own, points[axis] = points[axis], np.tile(pool, len(sample))
+    others = Sample(sample.failure, (points[0], points[1], points[2]))
+    term = np.ones(len(others)) if offset else others.centre
+    estimates = (others.d - others.centre) / term
+    slack = (others.half_ulp + _slack(others) * (1 if offset else 1 + np.abs(estimates))) / np.abs(term)
+    unusable = (own == points[axis]) | ~np.isfinite(estimates + slack)
+    estimates, slack = (np.where(unusable, np.nan, x).reshape(len(sample), -1) for x in (estimates, slack))
+    low, high = np.fmax.reduce(estimates - slack, axis=1), np.fmin.reduce(estimates + slack, axis=1)
+    low, high = (np.where(low <= high, bound, 0.0) for bound in (low, high))
+    size, middle = 1.0 if offset else sample.centre, (low + high) / 2
+    radius = _slack(sample) * (1 if offset else 1 + np.abs(middle)) + (high - low) / 2 * np.abs(size)
+    return around(sample.centre + middle * size, radius)

@@ -1,0 +1,76 @@
+"""Right values that were stored in the wrong layout."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
+from gemmcheck.diagnosis.sample import Prediction, Sample, around
+from gemmcheck.formats.catalog import Array
+
+Source = Callable[[Array, Array], tuple[Array, Array]]  # where the element at a row and column came from
+
+
+def transposed(clues: Clues) -> Iterator[Hypothesis]:
+    m, n = clues.failure.operation.output_shape[-2:]
+    claim = "the output is transposed, or in the wrong storage order"
+    yield _moved(claim, lambda row, column: divmod(column * m + row, n))
+    if m != n:
+        yield _moved(claim, lambda row, column: divmod(row * n + column, m)[::-1])
+    for side in (side for side in (2, 4, 8, 16, 32, 64, 128, 256) if side <= min(m, n)):
+        yield _moved(f"tiles of {side}×{side} are transposed", partial(_within_tiles, side))
+    if clues.region.confined:
+        top, left = clues.region.blocks[0].rows[0], clues.region.blocks[0].columns[0] // clues.failure.width
+        yield _moved("a tile is transposed", lambda row, column: (top + column - left, left + row - top))
+
+
+def leading_dimension(clues: Clues) -> Iterator[Hypothesis]:
+    """The first row is the same at any stride between rows, so it must have come out nearly right."""
+    m, n = clues.failure.operation.output_shape[-2:]
+    if clues.in_patches:
+        return
+    ratios = clues.failure.comparison.ratios[clues.close.points[0][0]]
+    for length, other, first_line, by_rows in ((n, m, ratios[0], True), (m, n, ratios[:, 0], False)):
+        for ld in strides_near(length, other) if (first_line > 1).mean() < 0.5 else ():
+            for verb, written in (("written", True), ("read back", False)):
+                claim = f"D was {verb} with a leading dimension of {ld}, not {length}"
+                yield _moved(claim, partial(_strided, *((length, ld) if written else (ld, length)), by_rows))
+
+
+def strides_near(length: int, other: int) -> list[int]:
+    """The leading dimensions that get mistaken for `length`: off by a little, padded, or the other side's."""
+    strides = [length + extra for extra in (-1, 1, 2, 4, 8, 16, 32, 64)]
+    strides += [-(-length // multiple) * multiple for multiple in (4, 8, 16, 32, 64, 128, 256)]
+    return [ld for ld in dict.fromkeys([*strides, other, 2 * length]) if 0 < ld != length]
+
+
+def copied(sample: Sample, batch: Array, row: Array, column: Array) -> Prediction:
+    """The outputs at these real indices. One outside the output stands for memory that holds anything."""
+    interval, points = sample.failure.interval, (batch, row, column)
+    inside = np.logical_and.reduce(
+        [(i >= 0) & (i < size) for i, size in zip(points, interval.centre.shape, strict=True)]
+    )
+    source = tuple(np.where(inside, index, own) for index, own in zip(points, sample.points, strict=True))
+    prediction = around(interval.centre[source], interval.radius[source])
+    prediction[::2] = np.where(inside, prediction[::2], sample.d)
+    return prediction
+
+
+def _moved(claim: str, source: Source) -> Hypothesis:
+    def predict(sample: Sample) -> Prediction:
+        (batch, row, column), width = sample.points, sample.failure.width
+        from_row, from_column = source(row, column // width)
+        return copied(sample, batch, from_row, from_column * width + column % width)
+
+    return Hypothesis("permutation", claim, predict, cheap=True)
+
+
+def _within_tiles(side: int, row: Array, column: Array) -> tuple[Array, Array]:
+    return row - row % side + column % side, column - column % side + row % side
+
+
+def _strided(seen: int, stored: int, by_rows: bool, row: Array, column: Array) -> tuple[Array, Array]:
+    if by_rows:
+        return np.divmod(row * seen + column, stored)
+    return np.divmod(column * seen + row, stored)[::-1]

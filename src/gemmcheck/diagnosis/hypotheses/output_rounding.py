@@ -1,0 +1,101 @@
+"""Other ways to convert a result to the output's type."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
+from gemmcheck.diagnosis.sample import Prediction, Sample, around
+from gemmcheck.formats.catalog import FORMATS, Floats, Format
+from gemmcheck.formats.rounding import Mode, round_to, spacing
+
+_WAYPOINTS = ("f32", "f16", "tf32", "bf16")
+_COARSE_WAYPOINTS = {"i32": "a whole number", "e4m3": "e4m3", "e5m2": "e5m2"}
+_VERBS: dict[Mode, str] = {"nearest": "rounded", "toward_zero": "truncated"}
+
+
+def conversions(clues: Clues) -> Iterator[Hypothesis]:
+    format, epilogue = clues.failure.format, clues.failure.operation.epilogue
+    name = format.name
+    cheaper = partial(Hypothesis, "output_rounding", verdict="suspicious", cheap=True)
+    others: dict[str, Callable[[Floats], Floats]] = {
+        f"truncated to {name}, not rounded to nearest": partial(round_to, format=format, mode="toward_zero"),
+        f"rounded to {name} with ties away from zero": partial(round_to, format=format, mode="away"),
+        f"rounded down to {name}, not to nearest": partial(_down, format),
+        f"rounded up to {name}, not to nearest": lambda x: -_down(format, -x),
+    }
+    if format.kind == "float":
+        others[f"flushed to zero where it is subnormal in {name}"] = partial(_flushed, format)
+    for what, convert in others.items():
+        yield cheaper(f"the result was {what}", partial(_converted, convert))
+    has_epilogue = any(isinstance(term, np.ndarray | str) for term in vars(epilogue).values())
+    for waypoint in (FORMATS[name] for name in _WAYPOINTS):
+        for mode, verb in _VERBS.items():
+            through = partial(round_to, format=waypoint, mode=mode)
+            if waypoint != format:
+                claim = f"the result was {verb} to {waypoint.name} on its way to {name}"
+                yield cheaper(claim, partial(_converted, through))
+            if has_epilogue and mode == "nearest":
+                claim = f"the product was rounded to {waypoint.name} before the epilogue had finished"
+                yield cheaper(claim, partial(_before_epilogue, through, False))
+                yield cheaper(claim, partial(_before_epilogue, through, True))
+
+
+def coarse_conversions(clues: Clues) -> Iterator[Hypothesis]:
+    """No kernel saves anything by these, so they are bugs."""
+    format = clues.failure.format
+    for name, words in _COARSE_WAYPOINTS.items() if format.kind == "float" and format.bits > 8 else ():
+        for mode, verb in _VERBS.items():
+            through = partial(round_to, format=FORMATS[name], mode=mode)
+            claim = f"the result was {verb} to {words} on its way to {format.name}"
+            yield Hypothesis(
+                "output_rounding", claim, partial(_converted, through), cheap=True, everywhere=True
+            )
+
+
+def overflow(clues: Clues) -> Iterator[Hypothesis]:
+    format = clues.failure.format
+    beyond = f"results beyond the range of {format.name}"
+    if format.kind == "integer":
+        claim = f"{beyond} wrapped around instead of saturating"
+        yield Hypothesis("output_rounding", claim, partial(_converted, partial(_wrapped, format)), cheap=True)
+    elif format.saturates:
+        for spoiled, what in ((np.nan, "NaN"), (np.inf, "infinite")):
+            convert = partial(_unsaturated, format, spoiled)
+            claim = f"{beyond} became {what} instead of saturating"
+            yield Hypothesis("non_finite", claim, partial(_converted, convert), cheap=True)
+    else:
+        clamp = partial(np.clip, min=format.lowest, max=format.largest)
+        claim = f"{beyond} were clamped instead of becoming infinite"
+        yield Hypothesis("output_rounding", claim, partial(_converted, clamp), "suspicious", cheap=True)
+
+
+def _converted(convert: Callable[[Floats], Floats], sample: Sample) -> Prediction:
+    return convert(around(sample.centre, sample.radius))
+
+
+def _before_epilogue(convert: Callable[[Floats], Floats], after_alpha: bool, sample: Sample) -> Prediction:
+    factor = sample.epilogue.factor if after_alpha and sample.epilogue.factor is not None else 1.0
+    low, middle, high = convert(around(sample.sums, sample.error) * factor) / factor
+    return sample.finished(middle, np.maximum(np.abs(high - middle), np.abs(low - middle)))
+
+
+def _down(format: Format, values: Floats) -> Floats:
+    gap = spacing(values, format)
+    return np.asarray(np.floor(values / gap) * gap)
+
+
+def _flushed(format: Format, values: Floats) -> Floats:
+    return np.where(np.abs(values) < 2.0**format.min_exponent, 0.0, values)
+
+
+def _wrapped(format: Format, values: Floats) -> Floats:
+    return np.asarray((np.rint(values) - format.lowest) % 2.0**format.bits + format.lowest)
+
+
+def _unsaturated(format: Format, spoiled: float, values: Floats) -> Floats:
+    """Conversions differ on where in the last half step overflow begins, so the interval is widened by it."""
+    half_step = float(spacing(np.array(format.largest), format)) / 2
+    nudged = values + np.array([[-half_step], [0.0], [half_step]])
+    return np.where(np.abs(nudged) > format.largest + half_step, np.copysign(spoiled, values), values)

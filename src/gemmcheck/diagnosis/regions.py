@@ -1,0 +1,153 @@
+"""The shape that a set of wrong elements makes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array
+from gemmcheck.limits.replay import Points
+
+MOST_BLOCKS = 6
+TILE_SIDES = (256, 128, 64, 32, 16, 8)
+_SOLID = 0.8  # the share of a block that must be wrong; the rest may be right by chance
+_FEW = 8
+
+
+@dataclass(frozen=True)
+class Block:
+    """Every combination of these batches, rows and columns."""
+
+    batches: Array
+    rows: Array
+    columns: Array
+
+    @property
+    def axes(self) -> Points:
+        return self.batches, self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    def of(self, array: Array) -> Array:
+        return np.asarray(array[np.ix_(*self.axes)])
+
+
+@dataclass(frozen=True)
+class Region:
+    """Blocks that hold `count` wrong elements between them."""
+
+    count: int
+    blocks: tuple[Block, ...]
+    solid: bool  # whether nearly all of each block is wrong
+    confined: bool  # whether much of the output lies outside the blocks
+    tile: int = 0  # the blocks' side, if they are more tiles than can be listed
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        """Elements of the blocks, wrong or not."""
+        blocks = self.blocks[:MOST_BLOCKS]
+        each = -(-count // len(blocks))
+        drawn = [[axis[rng.integers(len(axis), size=each)] for axis in block.axes] for block in blocks]
+        batch, row, column = np.stack(drawn, axis=2).reshape(3, -1)
+        return batch, row, column
+
+
+def everything(shape: tuple[int, ...], count: int) -> Region:
+    return Region(count, (Block(*map(np.arange, shape)),), solid=False, confined=False)
+
+
+def region_of(mask: Array) -> Region:
+    """`mask` is [batch, m, n], and marks at least one element."""
+    count = int(np.count_nonzero(mask))
+    hull = Block(*(np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))))
+    blocks, tile = ((hull,) if count == hull.size else _peeled(mask, count)), 0
+    if not blocks and count >= _SOLID * hull.size:
+        blocks = (hull,)
+    if not blocks:
+        blocks, tile = _tiles(mask)
+    if blocks:
+        blocks = tuple(_without_chance_gaps(block, mask.shape) for block in blocks)
+        covered = sum(block.size for block in blocks)
+        return Region(count, blocks, solid=True, confined=covered < mask.size, tile=tile)
+    # Lines that are hit once or twice may be hit by chance, and say nothing of their neighbours.
+    loose = Block(*(axis if count >= 4 * len(axis) or period_of(axis) else _span(axis) for axis in hull.axes))
+    return Region(count, (loose,), solid=False, confined=2 * loose.size <= mask.size)
+
+
+def period_of(indices: Array) -> int | None:
+    """The step at which the same gaps come round again, if they do so at least three times."""
+    gaps = np.diff(indices)
+    if len(gaps) < 3 or gaps.max() == 1:
+        return None
+    for length in range(1, min(len(gaps) // 3, 256) + 1):
+        if gaps[length] == gaps[0] and (gaps[length:] == gaps[:-length]).all():
+            return int(gaps[:length].sum())
+    return None
+
+
+def _span(indices: Array) -> Array:
+    return np.arange(indices[0], indices[-1] + 1)
+
+
+def _peeled(mask: Array, count: int) -> tuple[Block, ...]:
+    """A few solid blocks that hold every wrong element, if there are such."""
+    left = mask.copy()
+    blocks: list[Block] = []
+    while count and len(blocks) < MOST_BLOCKS:
+        block = _around_worst_row(left)
+        wrong = int(np.count_nonzero(block.of(left)))
+        if wrong < _SOLID * block.size:
+            return ()
+        left[np.ix_(*block.axes)] = False
+        count -= wrong
+        blocks.append(block)
+    return () if count else tuple(sorted(blocks, key=lambda block: [axis[0] for axis in block.axes]))
+
+
+def _around_worst_row(mask: Array) -> Block:
+    batch, row = np.unravel_index(mask.sum(axis=2, dtype=np.int32).argmax(), mask.shape[:2])
+    rows = _mostly(mask[batch].compress(mask[batch, row], axis=1))
+    columns = _mostly(mask[batch, rows].T)
+    return Block(_mostly(mask[:, rows].take(columns, axis=2).reshape(len(mask), -1)), rows, columns)
+
+
+def _mostly(lines: Array) -> Array:
+    return np.flatnonzero(2 * lines.sum(axis=1, dtype=np.int32) > lines.shape[1])
+
+
+def _tiles(mask: Array) -> tuple[tuple[Block, ...], int]:
+    """The largest aligned square tiles that are each either right or nearly all wrong."""
+    _, m, n = mask.shape
+    finest = _summed(mask, TILE_SIDES[-1])
+    for side in TILE_SIDES:
+        counts = _summed(finest, side // TILE_SIDES[-1])
+        rows, columns = (np.split(np.arange(length), range(side, length, side)) for length in (m, n))
+        sizes = np.outer([len(part) for part in rows], [len(part) for part in columns])
+        if ((counts == 0) | (counts >= _SOLID * sizes)).all():
+            places = np.argwhere(counts)
+            return tuple(Block(place[:1], rows[place[1]], columns[place[2]]) for place in places), side
+    return (), 0
+
+
+def _summed(counts: Array, side: int) -> Array:
+    for axis in (2, 1):
+        counts = np.add.reduceat(counts, np.arange(0, counts.shape[axis], side), axis, np.int32)
+    return counts
+
+
+def _without_chance_gaps(block: Block, shape: tuple[int, ...]) -> Block:
+    """In a block that is one row thick, a column is left out whenever one element happens to be right."""
+
+    def filled(axis: Array, length: int) -> Array:
+        if len(axis) < _FEW or block.size >= 4 * len(axis) or period_of(axis):
+            return axis
+        if np.diff(axis).max() > 4:
+            return axis
+        return np.arange(length) if len(_span(axis)) >= 0.95 * length else _span(axis)
+
+    return Block(*map(filled, block.axes, shape))

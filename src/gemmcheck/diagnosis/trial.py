@@ -1,0 +1,211 @@
+"""Testing hypotheses on elements that had no part in proposing them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis, Proposer
+from gemmcheck.diagnosis.regions import Region, everything
+from gemmcheck.diagnosis.sample import Sample
+from gemmcheck.diagnosis.severity import severities
+from gemmcheck.exact.blocks import spans
+from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.rounding import round_to, spacing
+from gemmcheck.limits.replay import furthest_out
+
+_PRODUCTS_AT_ONCE = 2**21
+_SCREEN, _BROAD, _WORST = 6, 1024, 4
+_FINALISTS = 6  # of one proposer
+# The evidence that a name needs, in bits. Some hundreds of gross faults are tried, so they need 8 more.
+_NEEDED = {"suspicious": 10.0, "likely_bug": 18.0}
+_NON_FINITE_BITS = 18.0  # for a NaN or an infinity exactly where one is predicted
+_SHARP_BITS = 5.0  # per element: so close a match that no neighbour needs to confirm it
+_OUTLIER = 2.0  # times the worst error that a hypothesis accounts for
+_SMALL_REGION = 32  # elements, too few to be a part of the output that has its own arithmetic
+
+
+@dataclass(frozen=True)
+class Finding:
+    hypothesis: Hypothesis
+    bits: float
+    decisive: bool  # whether no other hypothesis could do much better
+    outliers: Array | None  # marks the elements that something worse has happened to
+
+
+@dataclass(frozen=True)
+class _Score:
+    """For each of some elements, whether a hypothesis reproduces it, and by how many bits it gets closer."""
+
+    places: Array
+    reproduced: Array
+    bits: Floats
+    exact: Array
+    identity: Array  # equal for elements with the same output and the same reference
+
+    def __getitem__(self, chosen: Array) -> "_Score":
+        return _Score(*(array[chosen] for array in vars(self).values()))
+
+
+class Trial:
+    """The samples that are drawn from one set of wrong elements, and from the right ones among them."""
+
+    def __init__(self, failure: Failure, mask: Array, region: Region) -> None:
+        self._failure, self._mask, self._region = failure, mask, region
+        self._rng = np.random.default_rng(0)
+        self._affordable = max(8, _PRODUCTS_AT_ONCE // max(1, failure.operation.k)) // 2 * 2
+        places = np.flatnonzero(mask)
+        drawn = places[self._rng.choice(len(places), min(len(places), 2 * _BROAD), replace=False)]
+        self._clue_places, self._held_out = drawn[::2], drawn[1::2]
+        close = self._clue_places[: min(self._affordable, 64)]
+        self.clues = Clues(failure, region, Sample.at(failure, close), Sample.at(failure, self._clue_places))
+        self._screen = Sample.at(failure, drawn[:_SCREEN])
+        self._witness_count = int(np.clip(self._affordable, 32, 96))
+
+    def best(self, proposers: Iterable[Proposer]) -> Finding | None:
+        """Where hypotheses do about equally well, the one that is proposed first stands."""
+        best = None
+        for proposer in proposers:
+            for hypothesis in self._finalists(proposer(self.clues)):
+                finding = self._confirmed(hypothesis)
+                if finding and (best is None or finding.bits > best.bits + 3 + 0.02 * best.bits):
+                    best = finding
+            if best and best.decisive:
+                break
+        return best
+
+    def _finalists(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+        passed = []
+        for hypothesis in hypotheses:
+            if hypothesis.fitted and len(self._held_out) < 2:
+                continue
+            score = _scored(hypothesis, [self._screen])
+            if score.reproduced.mean() >= 0.5 and (score.bits.sum() > 0 or hypothesis.fingerprint):
+                passed.append((hypothesis, score.bits.sum()))
+        ranking = np.argsort([-bits for _, bits in passed], kind="stable")
+        return [passed[index][0] for index in sorted(ranking[:_FINALISTS])]
+
+    def _confirmed(self, hypothesis: Hypothesis) -> Finding | None:
+        if hypothesis.fingerprint and not hypothesis.fingerprint(self._broad):
+            return None
+        suspects = self._suspects(hypothesis, self._witnesses)
+        explained = suspects[suspects.reproduced]
+        if 2 * len(explained.places) < len(suspects.places):
+            return None
+        if not hypothesis.fingerprint and not self._discriminates(hypothesis, explained):
+            return None
+        sharp = explained.bits.mean() >= _SHARP_BITS and bool(np.isfinite(explained.identity).any())
+        control_bits = self._control_bits(hypothesis, explained)
+        if control_bits is None and not (hypothesis.patchy and sharp):
+            return None
+        if hypothesis.cheap:
+            suspects = self._suspects(hypothesis, [*self._witnesses, self._broad])
+        outliers = None
+        if not suspects.reproduced.all() and (outliers := self._outliers(suspects)) is None:
+            return None
+        bits = 0.0 if hypothesis.fingerprint else float(explained.bits.sum()) + (control_bits or 0.0)
+        faultless = bool((explained.exact | (explained.bits > _SHARP_BITS)).all())
+        complete = outliers is None and control_bits is not None and control_bits >= 0
+        return Finding(hypothesis, bits, faultless and complete, outliers)
+
+    def _suspects(self, hypothesis: Hypothesis, samples: Sequence[Sample]) -> _Score:
+        score = _scored(hypothesis, samples)
+        return score[self._mask.flat[score.places]]
+
+    def _discriminates(self, hypothesis: Hypothesis, explained: _Score) -> bool:
+        """Whether it halves the errors or better, the mismatches' too, on more elements than chance would."""
+        mismatches = explained.bits[self._failure.comparison.ratios.flat[explained.places] > 1]
+        if explained.bits.mean() < 1 or mismatches.sum() < len(mismatches):
+            return False
+        return self._evidence(hypothesis, explained) >= _NEEDED[hypothesis.verdict]
+
+    def _evidence(self, hypothesis: Hypothesis, explained: _Score) -> float:
+        """A fit earns nothing from its clues, nor from the copies of them that constant inputs make."""
+        if not hypothesis.fitted:
+            return float(explained.bits.sum())
+        fresh = explained[~np.isin(explained.places, self._clue_places)]
+        distinct = fresh.bits[np.unique(fresh.identity, return_index=True)[1]]
+        return float(np.sort(distinct)[:-1].sum())
+
+    def _control_bits(self, hypothesis: Hypothesis, explained: _Score) -> float | None:
+        """What the hypothesis gains or loses on elements that came out right. None if it would spoil one."""
+        small = hypothesis.verdict == "suspicious" and self._region.count < _SMALL_REGION
+        # Many a fault ends in NaN, so NaNs alone prove nothing unless the elements around them agree.
+        featureless = not np.isfinite(explained.identity).any() and hypothesis.kind != "non_finite"
+        few, many = self._bystanders if hypothesis.everywhere or small or featureless else self._neighbours
+        if featureless and not len(many):
+            return None
+        ratios = self._failure.comparison.ratios
+        scores = [_scored(hypothesis, samples) for samples in (few, [many])[: 1 + hypothesis.cheap]]
+        scores = [score[ratios.flat[score.places] <= 1] for score in scores]
+        return float(scores[0].bits.sum()) if all(score.reproduced.all() for score in scores) else None
+
+    def _outliers(self, suspects: _Score) -> Array | None:
+        """Elements far worse than any that is explained, if all the unexplained ones are such."""
+        measures = self._severities.reshape(2, -1)
+        bounds = _OUTLIER * measures[:, suspects.places[suspects.reproduced]].max(axis=1, keepdims=True)
+        outliers = (measures > bounds).any(axis=0)
+        missed = suspects.places[~suspects.reproduced]
+        return outliers.reshape(self._mask.shape) if outliers[missed].all() else None
+
+    @cached_property
+    def _severities(self) -> Array:
+        return severities(self._failure, self._mask)
+
+    @cached_property
+    def _witnesses(self) -> list[Sample]:
+        """The worst elements and random ones; every one, if there are few."""
+        ordinary = np.concatenate([self._held_out, self._clue_places])[: self._witness_count]
+        if len(ordinary) == self._region.count:
+            return self._in_parts(ordinary)
+        worst = [furthest_out(measure, _WORST, above=0) for measure in self._severities]
+        places = [np.ravel_multi_index(points, self._mask.shape) for points in worst]
+        return self._in_parts(np.unique(np.concatenate([ordinary, *places])))
+
+    @cached_property
+    def _broad(self) -> Sample:
+        return Sample.at(self._failure, np.concatenate([self._held_out, self._clue_places]))
+
+    @cached_property
+    def _neighbours(self) -> tuple[list[Sample], Sample]:
+        return self._controls(self._region)
+
+    @cached_property
+    def _bystanders(self) -> tuple[list[Sample], Sample]:
+        return self._controls(everything(self._mask.shape, 0))
+
+    def _controls(self, region: Region) -> tuple[list[Sample], Sample]:
+        """Elements of the region that pass: as many as can be recomputed, and many more."""
+        points = region.draw(_BROAD, self._rng)
+        passes = self._failure.comparison.ratios[points] <= 1
+        places = self._rng.permutation(np.unique(np.ravel_multi_index(points, self._mask.shape)[passes]))
+        return self._in_parts(places[: self._witness_count * 2 // 3]), Sample.at(self._failure, places)
+
+    def _in_parts(self, places: Array) -> list[Sample]:
+        parts = spans(len(places), self._affordable) or [slice(0)]
+        return [Sample.at(self._failure, places[part]) for part in parts]
+
+
+def _scored(hypothesis: Hypothesis, samples: Sequence[Sample]) -> _Score:
+    columns = zip(*(_judged(hypothesis, sample) for sample in samples), strict=True)
+    return _Score(*map(np.concatenate, columns))
+
+
+def _judged(hypothesis: Hypothesis, sample: Sample) -> tuple[Array, Array, Floats, Array, Array]:
+    format, d = sample.failure.format, sample.d
+    predicted = hypothesis.predict(sample) if len(sample) else np.empty((3, 0))
+    rounded = np.where(np.isfinite(predicted), round_to(predicted, format), predicted)
+    within = (np.fmin.reduce(rounded) <= d) & (d <= np.fmax.reduce(rounded))
+    reproduced = within | (np.isnan(d) & np.isnan(rounded).any(axis=0))
+    grain = spacing(np.maximum(np.abs(d), np.abs(sample.correct)), format) / 2
+    bits = np.log2((np.abs(d - sample.correct) + grain) / (np.abs(d - rounded[1]) + grain))
+    foreseen = (d == rounded[1]) | (np.isnan(d) & np.isnan(rounded[1]))
+    bits = np.where(
+        np.isfinite(bits),
+        bits,
+        _NON_FINITE_BITS * (foreseen & (d != sample.correct) & ~np.isnan(sample.correct)),
+    )
+    places = np.ravel_multi_index(sample.points, sample.failure.d.shape)
+    return places, reproduced, bits, foreseen, d + 1j * sample.centre

@@ -1,0 +1,1 @@
+"""Hashing files, and writing them whole."""

@@ -1,0 +1,170 @@
+"""The problem that hipblaslt-bench runs for a set of options, wherever they were written down."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.importers import values
+from gemmcheck.importers.leading_dimensions import padded_storage
+from gemmcheck.importers.named_fields import element, usual_bias
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
+from gemmcheck.problems.recipe_names import recipe_fits
+from gemmcheck.problems.type_names import Fields, bits_of, type_fields
+
+# Options in lower case and without dashes, each with its value. A bare switch has the value "1".
+Settings = tuple[tuple[str, str], ...]
+
+STRAY = "stray words"  # stands for the option's name, where a command has words that follow none
+
+_SYNONYMS = {
+    **{"sizem": "m", "sizen": "n", "sizek": "k", "r": "precision", "f": "function"},
+    **{"bias": "bias_vector", "activation": "activation_type"},
+}
+_DEFAULTS = {
+    **dict.fromkeys("mnk", "128"),
+    **{"batch_count": "1", "alpha": "1", "beta": "0", "transa": "N", "transb": "N", "function": "matmul"},
+    **{"precision": "f16_r", "compute_type": "f32_r", "initialization": "hpl", "bias_type": "default"},
+    **{"activation_type": "none", "activation_arg1": "0", "activation_arg2": "inf"},
+    **dict.fromkeys(("scalea", "scaleb", "scalec", "scaled", "scalealpha_vector", "bias_vector"), "0"),
+    **{"any_stride": "0", "bias_stride": "0"},
+}
+_REFUSED = {
+    "grouped_gemm": "grouped GEMM is not supported",
+    "gradient": "gradients are not supported",
+    "use_e": "the auxiliary output E is not supported",
+    "amaxd": "the amaxD output is not supported",
+    **dict.fromkeys(("amaxscalea", "amaxscaleb"), "scaling by the input's own maximum is not supported"),
+    **dict.fromkeys(("alphai", "betai"), "a complex alpha or beta is not supported"),
+    **dict.fromkeys(("yaml", "data"), "the problems are in another file; name that file instead"),
+}
+_TYPES = ("a_type", "b_type", "c_type", "d_type", "compute_input_typea", "compute_input_typeb")
+_KNOWN = frozenset((*_DEFAULTS, *_REFUSED, *_TYPES, *STORAGE_FIELDS))
+# Options that choose, time, feed or report the kernel, and leave D as it is.
+_INCIDENTAL = re.compile(
+    r"[ijv]|verify|device|hmm|wgm|splitk|lde|stride_e|aux_type|scale_type|bias_source|c_equal_d|batch_mode"
+    r"|call_count|function_filter|(use_ext|gsu|wgm|swizzle|log_|print_|dump_|adaptive|norm_|unit_|allclose).*"
+    r"|.*(iters|time|timing|solution|kernel|method|rotating|flush|workspace|user_args|threshold|stability"
+    r"|sm_count|policy|streamk|summation_order).*"
+)
+
+# Each with its accumulator, and what f32 inputs are multiplied as.
+_COMPUTE_TYPES = {
+    **dict.fromkeys(("f32_r", "s"), ("f32", None)),
+    **dict.fromkeys(("xf32_r", "x"), ("f32", "tf32")),
+    **dict.fromkeys(("f32_bf16_r", "f32_fast_bf16_r"), ("f32", "bf16")),
+    **dict.fromkeys(("f32_f16_r", "f32_fast_f16_r"), ("f32", "f16")),
+    **dict.fromkeys(("f64_r", "d"), ("f64", None)),
+    **{"i32_r": ("i32", None), "f16_r": ("f16", None), "f32_c": ("c64", None), "f64_c": ("c128", None)},
+}
+_SWIZZLED = "1001"
+_SCALE_MODES = {
+    **dict.fromkeys(("0", "false", "none")),
+    **dict.fromkeys(("1", "true", "s", "scalar"), SCALAR),
+    **dict.fromkeys(("2", "v", "vector"), VECTOR),
+    **{"3": MX, _SWIZZLED: MX, "4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "6": NVFP4},
+}
+_REPRODUCIBLE = ("hpl", "rand_int", "trig_float")
+
+
+def settings_of(options: Iterable[tuple[str, str]], *, strict: bool = True) -> Settings:
+    """The options that bear on D. Unless `strict`, those that we don't know are left out too."""
+    named = ((_SYNONYMS.get(name.lower(), name.lower()), value.strip()) for name, value in options)
+    return tuple(
+        (name, value)
+        for name, value in named
+        if name in _KNOWN or (strict and not _INCIDENTAL.fullmatch(name[:80]) and not values.is_off(value))
+    )
+
+
+def fill_from_settings(settings: Settings, fields: Fields) -> None:
+    """Sets sizes and types first, so that an entry refused later can still be described."""
+    options = _DEFAULTS | dict(settings)
+    fields.update({name: values.whole(name, options[name]) for name in "mnk"})
+    fields["batch"] = values.whole("batch_count", options["batch_count"])
+    fields.update(_types(options))
+    fields["layout"] = values.layout(options["transa"], options["transb"], fields["a_format"])
+    fields.update(a_scale=_scale("scaleA", options["scalea"]), b_scale=_scale("scaleB", options["scaleb"]))
+    _refuse(settings, options)
+    fields.update(_epilogue(options, fields), recipe=_recipe(options, dict(settings), fields))
+    asked = {name: values.whole(name, options[name]) for name in STORAGE_FIELDS if name in options}
+    fields.update(
+        padded_storage(fields, asked, keep_strides=values.switch("any_stride", options["any_stride"]))
+    )
+
+
+def scale_layout_of(settings: Settings) -> str | None:
+    """How the bench holds the block scales, if not plainly."""
+    modes = {mode for name, mode in settings if name in ("scalea", "scaleb")}
+    if _SWIZZLED not in modes:
+        return None
+    if any((scale := _scale("scale", mode)) and scale.block for mode in modes - {_SWIZZLED}):
+        raise InputError("block scales that are swizzled for only one of A and B cannot be read")
+    return "gfx950"
+
+
+def _refuse(settings: Settings, options: Mapping[str, str]) -> None:
+    for name, reason in _REFUSED.items():
+        if not values.is_off(options.get(name)):
+            raise InputError(reason)
+    if options["function"].lower() != "matmul":
+        raise InputError(f"the function {options['function']!r} is not hipBLASLt's matmul")
+    for name, value in settings:
+        if name == STRAY:
+            raise InputError(f"{value[:80]!r} belongs to no option")
+        if name not in _KNOWN:
+            near = unknown_name("option", name[:80], sorted(_KNOWN))
+            raise InputError(str(near).partition("; choose from")[0])
+        if value != options[name]:
+            raise InputError(f"{name} is given twice, as {value!r} and {options[name]!r}")
+
+
+def _types(options: Mapping[str, str]) -> Fields:
+    a, b, d = (
+        element(name, options.get(name, options["precision"])) for name in ("a_type", "b_type", "d_type")
+    )
+    if element("c_type", options.get("c_type", d)) != d:
+        raise InputError("C's type differs from D's")
+    compute_type = options["compute_type"].lower().removeprefix("c_")
+    accumulator, narrowed = values.choice("compute type", compute_type, _COMPUTE_TYPES)
+    if narrowed == "tf32":
+        return type_fields(a, b, d) | ({"compute": "xf32"} if a == b == "f32" else {})
+    multiplied = [narrowed or a, narrowed or b]
+    for side, name in enumerate(("compute_input_typea", "compute_input_typeb")):
+        if options.get(name, "invalid").lower() not in ("invalid", "non-supported type"):
+            multiplied[side] = element(name, options[name])
+    # The default compute type follows the inputs, for doubles and integers too.
+    named = accumulator if options["compute_type"] != _DEFAULTS["compute_type"] else None
+    return type_fields(a, b, d, named, (multiplied[0], multiplied[1]))
+
+
+def _scale(what: str, mode: str) -> Scaling | None:
+    if mode in ("7", "8"):
+        raise InputError("E5M3 scales are not supported")
+    return values.choice(f"{what} mode", mode, _SCALE_MODES)
+
+
+def _epilogue(options: Mapping[str, str], problem: Fields) -> Fields:
+    fields: Fields = {name: values.number(name, options[name]) for name in ("alpha", "beta")}
+    for field, name in (("alpha_vector", "scalealpha_vector"), ("c_scale", "scalec"), ("d_scale", "scaled")):
+        fields[field] = values.switch(name, options[name])
+    if values.switch("bias_vector", options["bias_vector"]):
+        if problem["batch"] > 1 and not values.is_off(options["bias_stride"]):
+            raise InputError("a bias per batch is not supported")
+        named = options["bias_type"].lower() not in ("default", "non-supported type")
+        fields["bias"] = (
+            element("bias_type", options["bias_type"]) if named else usual_bias(problem["d_format"])
+        )
+    activation = options["activation_type"].lower()
+    if activation == "clamp":  # the bench's swish ignores its argument
+        names = ("activation_arg1", "activation_arg2")
+        fields["activation_args"] = tuple(values.bound(name, options[name]) for name in names)
+    return fields | {"activation": None if activation == "none" else activation}
+
+
+def _recipe(options: Mapping[str, str], given: Mapping[str, str], fields: Fields) -> str:
+    """The bench's own data where a formula gives it. Block-scaled inputs come from a seeded generator."""
+    scaled_by_block = any(scale and scale.block for scale in (fields["a_scale"], fields["b_scale"]))
+    other_default = "initialization" not in given and bits_of(fields["a_format"]) == 4
+    recipe = options["initialization"].lower()
+    defined = recipe in _REPRODUCIBLE and recipe_fits(recipe, fields["a_format"])
+    return recipe if defined and not (scaled_by_block or other_default) else "uniform"

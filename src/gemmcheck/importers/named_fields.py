@@ -1,0 +1,71 @@
+"""A problem's fields as people name and spell them, in a suite file or a CSV header."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.importers import values
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
+from gemmcheck.problems.type_names import OCP, bits_of, parse_format
+
+Reader = Callable[[str, Any], Any]
+
+_SCALINGS = {"scalar": SCALAR, "vector": VECTOR, "mx": MX, "nvfp4": NVFP4}
+_SCALING_KEYS = ("format", "rows", "block")
+
+
+def element(what: str, value: object) -> str:
+    return parse_format(values.text(what, value))
+
+
+def _word(what: str, value: object) -> str:
+    return values.text(what, value).lower()
+
+
+def _layout(what: str, value: object) -> str:
+    return values.text(what, value).upper()
+
+
+def _numbers(what: str, value: object) -> tuple[float, ...]:
+    items = value if isinstance(value, list) else values.text(what, value).split()
+    return tuple(values.bound(what, item) for item in items)
+
+
+def _optional(read: Reader) -> Reader:
+    return lambda what, value: None if value is None or str(value).lower() == "none" else read(what, value)
+
+
+def _scaling(what: str, value: object) -> Scaling:
+    if not isinstance(value, dict):
+        return values.choice(what, value, _SCALINGS)
+    for key in value:
+        if key not in _SCALING_KEYS:
+            raise unknown_name(f"{what} key", key, _SCALING_KEYS)
+    if "format" not in value:
+        raise InputError(f"{what} needs a format, such as f32 or e8m0")
+    scale_format = element(f"{what} format", value["format"])
+    rows, block = (_optional(values.whole)(f"{what} {key}", value.get(key)) for key in ("rows", "block"))
+    return Scaling(OCP.get(scale_format, scale_format), rows, block)
+
+
+FORMAT_KEYS = frozenset(("a_format", "b_format", "d_format"))
+READERS: dict[str, Reader] = {
+    **dict.fromkeys(("m", "n", "k", "batch", "seed"), values.whole),
+    **dict.fromkeys(("a_format", "b_format", "d_format"), element),
+    **dict.fromkeys(("compute", "activation"), _optional(_word)),
+    **dict.fromkeys(("reduction", "bias"), _optional(element)),
+    **dict.fromkeys(("a_scale", "b_scale"), _optional(_scaling)),
+    **dict.fromkeys(("alpha", "beta"), values.number),
+    **dict.fromkeys(("alpha_vector", "c_scale", "bias_per_column", "d_scale"), values.switch),
+    **dict.fromkeys(STORAGE_FIELDS, _optional(values.whole)),
+    "layout": _layout,
+    "activation_args": _numbers,
+    "recipe": _word,
+}
+
+
+def usual_bias(d_format: str) -> str:
+    """The format of a bias where a file only says that there is one."""
+    if d_format == "i8":
+        return "f32"
+    return "f16" if bits_of(d_format) <= 8 else d_format

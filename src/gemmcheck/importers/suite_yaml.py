@@ -1,0 +1,86 @@
+"""Our own suite files: `problems:` lists entries, and the lists within an entry multiply out."""
+
+import math
+import re
+from collections.abc import Collection
+from itertools import product
+from typing import Any
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.importers import values
+from gemmcheck.importers.entries import Entries
+from gemmcheck.importers.named_fields import FORMAT_KEYS, READERS
+from gemmcheck.importers.yaml_tree import Keys
+from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.type_names import Fields, parse_type
+
+_KEYS = ("type", "size", *READERS)
+
+_LIST_VALUED = ("size", "activation_args")
+
+
+def read_suite(document: Keys, entries: Entries) -> None:
+    """A suite is typed for us, so a mistake in it is an error, and never an unsupported entry."""
+    _check_keys(document, ("problems",))
+    listed = document.get("problems")
+    if not isinstance(listed, list) or not all(isinstance(entry, Keys) for entry in listed):
+        raise InputError(
+            "problems must be a list of entries, such as `- {type: BBS_TN, size: [64, 64, 256]}`"
+        )
+    for entry in listed:
+        entries.expect(math.prod(len(_options(key, value)) for key, value in entry.items()), entry.line)
+    for entry in listed:
+        try:
+            _read_entry(entry, entries)
+        except InputError as error:
+            raise InputError(f"line {entry.line}: {error}") from None
+
+
+def _check_keys(mapping: Keys, valid: Collection[str]) -> None:
+    if mapping.repeated:
+        raise InputError(f"the key {mapping.repeated!r} is given twice")
+    for key in mapping:
+        if key not in valid:
+            raise unknown_name("key", key, valid)
+
+
+def _read_entry(entry: Keys, entries: Entries) -> None:
+    _check_keys(entry, _KEYS)
+    if len([key for key in "mnk" if key in entry]) != (0 if "size" in entry else 3):
+        raise InputError("give either size: [m, n, k] or all of m, n and k")
+    for key, value in entry.items():
+        if not _options(key, value):
+            raise InputError(f"{key} is an empty list")
+    # The type comes first, so that the other keys refine it.
+    keys = sorted(entry, key=lambda key: key != "type")
+    axes = [[_fields(key, option) for option in _options(key, entry[key])] for key in keys]
+    if "type" not in entry and not entry.keys() >= FORMAT_KEYS:
+        axes.insert(0, [entries.default_type("the entry has no type")])
+    elif "layout" in entry and keys[0] == "type" and any("layout" in fields for fields in axes[0]):
+        raise InputError("the layout is given twice, in the type's name and as layout")
+    for parts in product(*axes):
+        entries.add(Problem(**{name: value for part in parts for name, value in part.items()}))
+
+
+def _options(key: str, value: Any) -> list[Any]:
+    """The alternatives that a key lists."""
+    if not isinstance(value, list):
+        return [value]
+    if key in _LIST_VALUED and not any(isinstance(item, list) or _size_parts(item)[1:] for item in value):
+        return [value]
+    return value
+
+
+def _size_parts(value: object) -> list[str]:
+    return re.split("[xX×]", value) if isinstance(value, str) else []
+
+
+def _fields(key: str, value: Any) -> Fields:
+    if key == "type":
+        return parse_type(values.text(key, value))
+    if key != "size":
+        return {key: READERS[key](key, value)}
+    sizes = value if isinstance(value, list) else _size_parts(value)
+    if len(sizes) != 3:
+        raise InputError("a size is [m, n, k] or MxNxK; a batch count goes under batch")
+    return {name: values.whole(name, size) for name, size in zip("mnk", sizes, strict=True)}

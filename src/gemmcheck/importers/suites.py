@@ -1,0 +1,44 @@
+"""Finds and reads a suite: one that ships with gemmcheck, or the user's own list of problems."""
+
+from pathlib import Path
+
+from gemmcheck import bundle
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.importers.detect import read_listing
+from gemmcheck.importers.listing import Listing
+
+MAX_FILE_BYTES = 512 << 20
+
+
+def shipped_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((bundle.ROOT / "config" / "suites").glob("*.yaml"))}
+
+
+def suite_path(name_or_path: str) -> Path:
+    """A shipped suite's name wins over a file of the same name, which `./NAME` reaches."""
+    shipped = shipped_suites()
+    if name_or_path.lower() in shipped:
+        return shipped[name_or_path.lower()]
+    path = Path(name_or_path)
+    if path.suffix or path.name != name_or_path or path.exists():
+        return path
+    raise unknown_name("suite", name_or_path, shipped)
+
+
+def load_suite(name_or_path: str, *, default_type: str | None = None) -> Listing:
+    """The problems of a shipped suite or a file, whose format is told from its content.
+
+    `default_type` is the type of entries that don't say theirs.
+    """
+    try:
+        path = suite_path(name_or_path).expanduser()
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            source = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{name_or_path}: {getattr(error, 'strerror', error)}") from None
+    try:
+        if len(source) > MAX_FILE_BYTES:
+            raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return read_listing(source, path.name, default_type)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

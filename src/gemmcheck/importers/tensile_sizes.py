@@ -1,0 +1,110 @@
+"""TensileLite's Exact and Range sizes: m, n, batch and k, then perhaps ldd, ldc, lda and ldb."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.importers import values
+from gemmcheck.importers.entries import MAX_ENTRIES
+
+_LEADING = ("ldd", "ldc", "lda", "ldb")
+_EXACT_KEYS = ("sizes", "count", "stridesa", "stridesb", "stridesc", "stridesd")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Every combination of some values for each index."""
+
+    axes: dict[str, Sequence[int]]
+    copies: dict[str, str]  # indices that follow another
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    def __iter__(self) -> Iterator[dict[str, int]]:
+        names = list(reversed(self.axes))  # m varies fastest
+        for combination in product(*(self.axes[name] for name in names)):
+            size = dict(zip(names, combination, strict=True))
+            yield size | {name: size[source] for name, source in self.copies.items()}
+
+
+def read_sizes(kind: str, given: Any, *, batched: bool) -> Sizes:
+    indices = ("m", "n", "batch", "k") if batched else ("m", "n", "k")
+    if kind == "range":
+        return _range(given, indices)
+    if kind != "exact":
+        raise unknown_name("kind of size", kind, ("Exact", "Range"))
+    size = _exact_mapping(given, indices) if isinstance(given, dict) else _exact(given, indices)
+    return Sizes({name: (value,) for name, value in size.items()}, {})
+
+
+def _exact(given: Any, indices: tuple[str, ...]) -> dict[str, int]:
+    if not isinstance(given, list) or len(given) not in (len(indices), len(indices) + len(_LEADING)):
+        batched = "batch" in indices
+        raise InputError(
+            f"with Batched: {batched}, an exact size is [{', '.join(indices)}], then four lds or none"
+        )
+    return {name: values.whole(name, size) for name, size in zip(indices + _LEADING, given, strict=False)}
+
+
+def _exact_mapping(given: dict[str, Any], indices: tuple[str, ...]) -> dict[str, int]:
+    for key in given:
+        if key not in _EXACT_KEYS:
+            raise unknown_name("key of an exact size", key, _EXACT_KEYS)
+    size = _exact(given.get("sizes"), indices)
+    for matrix in "abcd":
+        strides = [
+            values.whole("a stride", item) for item in values.items("strides", given.get(f"strides{matrix}"))
+        ]
+        if strides and strides[0] not in (-1, 1):
+            raise InputError("a stride between the elements of a column is not supported")
+        size.update(zip((f"ld{matrix}", f"stride_{matrix}"), strides[1:], strict=False))
+    return size
+
+
+def _range(given: Any, indices: tuple[str, ...]) -> Sizes:
+    names = indices + _LEADING
+    if not isinstance(given, list) or not 0 < len(given) <= len(names):
+        raise InputError(f"a range has an item for each of {', '.join(indices)}")
+    # Sizes that are left out copy m.
+    items = dict.fromkeys(indices, "0") | dict(zip(names, given, strict=False))
+    axes = {name: _steps(name, item) for name, item in items.items() if isinstance(item, list)}
+    copies: dict[str, str] = {}
+    for name in (name for name in items if name not in axes):
+        source = dict(enumerate(names)).get(values.whole(name, items[name]))
+        if source is None or (source not in axes and source not in copies):
+            raise InputError(
+                f"{name} copies index {items[name]}, which has no sizes; one size is written [128]"
+            )
+        copies[name] = copies.get(source, source)
+    return Sizes(axes, copies)
+
+
+def _steps(name: str, item: list[Any]) -> Sequence[int]:
+    """The values of one index, cut off just past the limit on a whole list."""
+    match [values.whole(name, number) for number in item]:
+        case [only]:
+            return (only,)
+        case [start, last]:
+            step, growth = start, 0
+        case [start, step, last]:
+            growth = 0
+        case [start, step, growth, last]:
+            pass
+        case _:
+            raise InputError(f"the range of {name} must have one to four numbers")
+    if last <= start:
+        return (start,)
+    if min(step, growth) < 0 or step == growth == 0:
+        raise InputError(f"the range of {name} never reaches its end")
+    if not growth:
+        return range(start, last + 1, step)[: MAX_ENTRIES + 1]
+    sizes: list[int] = []
+    while start <= last and len(sizes) <= MAX_ENTRIES:
+        sizes.append(start)
+        start, step = start + step, step + growth
+    return sizes

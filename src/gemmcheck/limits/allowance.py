@@ -1,0 +1,186 @@
+"""How far a correct accumulator may be from the exact sum. docs/limits.md derives every constant.
+
+Each source of error is a weighted sum of five sizes of an element, so their total is one as well.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.jit import compiled
+from gemmcheck.matrix_units.model import UnitModel
+from gemmcheck.operation.arithmetic import Arithmetic
+
+LAMBDA = 5.0  # 2·exp(−3λ²/2) = 1e-16 is the chance that independent roundings exceed the limit
+MOST_SPLITS = 32  # partial sums that a declared low-precision reduction is assumed to combine
+_TINY = 2.0**-1022
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    noise: float  # a product's relative error varies no more than one spread evenly over ± this
+    bias: float  # the largest mean of that error
+    bits: int  # significant bits that survive unchanged
+    passes: int = 1  # products accumulated per step along k
+
+
+_CONVERSIONS = {
+    "tf32": _Conversion(2.0**-10.5, 2.0**-10, 11),
+    "tf32x1": _Conversion(2.0**-7.5, 0.0, 8),
+    "tf32x3": _Conversion(2.0**-15, 2.0**-15, 8, passes=3),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One kind of error. Replays find the gain: the multiple of `shape` that these inputs need."""
+
+    shape: Floats  # weights, from a model in which errors are independent
+    least: Floats  # weights that are granted whatever the replays show
+    typical: Floats  # weights of the root mean square that is granted likewise
+    margin: float = 4.0  # over the largest error in a replay
+
+    @classmethod
+    def independent(cls, shape: Floats, margin: float = 4.0) -> "Source":
+        return cls(shape, shape, shape / (LAMBDA * math.sqrt(3)), margin)
+
+    def weights(self, gain: float) -> Floats:
+        return np.maximum(self.least, gain * self.shape)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What is known of some elements' sums, in the accumulator's units. The arrays have one shape."""
+
+    k: int
+    sums: Floats
+    peak: Floats
+    spread: Floats
+    start: Floats  # the most that the accumulator may have started from: C and the bias
+
+    @property
+    def gross(self) -> Floats:
+        """No partial sum is larger, in any order."""
+        return math.sqrt(self.k) * self.spread + np.abs(self.start)
+
+    def running(self) -> Floats:
+        """The size of the running sums."""
+        return np.hypot(self.peak, self.spread) + np.abs(self.start)
+
+    def weighed(self, weights: Floats, arithmetic: Arithmetic) -> Floats:
+        total = np.empty(self.sums.shape)
+        # Copies, so that the loop is compiled for one kind of array.
+        sizes = np.array([self.sums, self.peak, self.spread, self.start]).reshape(4, -1)
+        k = max(1, self.k)
+        _weigh(sizes, longest_chain(k, arithmetic) / k, 1 / math.sqrt(k), weights, total.reshape(-1))
+        return total
+
+
+def _weights(
+    running: float = 0, in_chain: float = 0, one_signed: float = 0, spread: float = 0, sums: float = 0
+) -> Floats:
+    return np.array([running, in_chain, one_signed, spread, sums], np.float64)
+
+
+@compiled
+def _weigh(sizes: Floats, share: float, per_root_k: float, weights: Floats, total: Floats) -> None:
+    sums, peaks, spreads, starts = sizes[0], sizes[1], sizes[2], sizes[3]
+    by_running, by_chain, by_one_signed, by_spread, by_sum = weights
+    for i in range(len(total)):
+        spread, start = spreads[i], abs(starts[i])
+        ratio = peaks[i] / (spread + _TINY)  # squares of the sizes themselves could overflow
+        size = by_running * spread * math.sqrt(ratio * ratio + 1) + by_running * start
+        by_cut = by_chain + by_one_signed * min(1.0, ratio * per_root_k)
+        size += by_cut * spread * math.sqrt(share * share * ratio * ratio + share) + by_cut * start
+        total[i] = size + by_spread * spread + by_sum * abs(sums[i])
+
+
+def allowance(sizes: Sizes, arithmetic: Arithmetic, gains: Mapping[str, float] | None = None) -> Floats:
+    """τ. A source with no gain has its closed form."""
+    parts = sources(sizes.k, arithmetic).items()
+    weights = sum((source.weights((gains or {}).get(name, 1.0)) for name, source in parts), _weights())
+    return sizes.weighed(weights, arithmetic)
+
+
+def longest_chain(k: int, arithmetic: Arithmetic) -> int:
+    """The products that a matrix unit adds without a break."""
+    return min(k, max((unit.chain or k for unit in arithmetic.units), default=k))
+
+
+def sources(k: int, arithmetic: Arithmetic) -> dict[str, Source]:
+    conversion = _CONVERSIONS.get(arithmetic.compute or "")
+    steps = max(1, k) * (conversion.passes if conversion else 1)
+    rounding = LAMBDA * arithmetic.accumulator.unit_roundoff * math.sqrt(steps)
+    rounding += max((_step_cuts(unit, steps) for unit in arithmetic.units if not unit.product_cut), default=0)
+    found = {"rounding": Source.independent(_weights(running=rounding))}
+    if truncating := [unit for unit in arithmetic.units if unit.product_cut]:
+        found["truncation"] = _truncation(truncating, steps)
+    if conversion:  # its replay is exact, since no order of summation changes it
+        shape = _weights(spread=LAMBDA * conversion.noise, sums=conversion.bias)
+        found["conversion"] = Source.independent(shape, margin=2.0)
+    if arithmetic.reduction:  # its few roundings have short tails
+        shape = _weights(running=_reduction_roundings(k) * arithmetic.reduction.unit_roundoff)
+        found["reduction"] = Source(shape, least=shape, typical=_weights(), margin=2.0)
+    return found
+
+
+def _truncation(units: list[UnitModel], steps: int) -> Source:
+    """Noise in √k from cutting products, and two terms linear in k from always cutting the same way.
+
+    Short products often lose nothing at all, so only a few cuts are granted without a replay.
+    """
+    cut = max(unit.product_cut for unit in units)
+    shape = _weights(
+        running=max(_step_cuts(unit, steps) for unit in units),
+        in_chain=cut * LAMBDA * math.sqrt(steps),
+        one_signed=cut * steps,
+    )
+    few = _weights(in_chain=max(max(unit.product_cut, unit.step_cut) for unit in units) * LAMBDA)
+    return Source(shape, least=few, typical=_weights())
+
+
+def _step_cuts(unit: UnitModel, steps: int) -> float:
+    return unit.step_cut * math.ceil(min(unit.chain or steps, steps) / unit.block)
+
+
+def _reduction_roundings(k: int) -> float:
+    return LAMBDA * math.sqrt(min(MOST_SPLITS, k) + 1)
+
+
+def underflow(k: int, arithmetic: Arithmetic) -> float:
+    """The most that sums and products near zero can lose, whatever their size."""
+    flushes = any(unit.flushes for unit in arithmetic.units)
+    accumulator = arithmetic.accumulator
+    lost = 2 * k * (2.0**accumulator.min_exponent if flushes else accumulator.smallest)
+    return lost + reduction_underflow(k, arithmetic)
+
+
+def reduction_underflow(k: int, arithmetic: Arithmetic) -> float:
+    return _reduction_roundings(k) * arithmetic.reduction.smallest / 2 if arithmetic.reduction else 0.0
+
+
+def fits_registers(sizes: Sizes, grid: Floats, arithmetic: Arithmetic) -> Array:
+    """Where every partial sum, in any order, is a value of the accumulator and of the reduction."""
+    registers = [arithmetic.accumulator, *filter(None, [arithmetic.reduction])]
+    bits = min(format.fraction_bits + 1 for format in registers)
+    fits = sizes.gross < grid * 2.0**bits
+    if fits.any():
+        fits &= grid >= max(2.0**format.min_exponent for format in registers)
+        if sizes.start.any():
+            fits &= np.fmod(sizes.start, grid) == 0
+    return np.asarray(fits)
+
+
+def loses_no_bits(sizes: Sizes, grid: Floats, largest: Floats, arithmetic: Arithmetic) -> Array:
+    """Where neither converting an input nor aligning a product can drop a bit."""
+    kept = np.ones(grid.shape, bool)
+    if conversion := _CONVERSIONS.get(arithmetic.compute or ""):
+        kept &= largest < grid * 2.0**conversion.bits
+    for unit in arithmetic.units:
+        if unit.product_cut:
+            in_chain = np.minimum(sizes.gross, (unit.chain or sizes.k) * largest + np.abs(sizes.start))
+            kept &= np.maximum(in_chain, largest) * max(unit.product_cut, 2.0**-unit.result_bits) / 2 < grid
+    return kept

@@ -1,0 +1,211 @@
+"""Every element of an output against its interval."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from gemmcheck.exact.blocks import Scratch, pieces, spans
+from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.decoding import decode
+from gemmcheck.jit import compiled, compiled_sums, in_threads
+from gemmcheck.limits.limits import Interval
+
+_EXPONENT = np.int64(0x7FF << 52)
+_RUN = 1024  # elements that stay in the first-level cache from one loop to the next
+_Traits = tuple[float, float, float, float, bool]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An element's excess is the distance from the reference to the values that round to that element."""
+
+    ratios: Array  # excess over limit, float32 [batch, m, n]; above 1 is a mismatch
+    mismatches: int
+    overflowed: int  # not finite where a correct accumulator could overflow, and so not checkable
+    error_over_limit: float
+    rms_error_over_limit: float
+    max_abs_diff: float
+    mean_abs_diff: float
+    cosine_sim: float
+
+
+@dataclass(frozen=True)
+class Sharpness:
+    """What a comparison in one output format is able to notice."""
+
+    detectable_abs: float  # a larger error in any one element is caught
+    detectable_rel: float  # that threshold's root mean square, over the reference's
+    nonzero: int  # elements whose reference is not zero
+    zero_fails: int  # elements at which a zero is a mismatch
+    saturated: int  # elements beyond the format's range, or NaN
+    unit: float  # brings the reference to about 1, so that its squares neither overflow nor vanish
+
+
+def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> Comparison:
+    """`d` is real and [batch, m, n], with any strides."""
+    (batch, m, n), traits = d.shape, _traits(format)
+    ratios, scratch = np.empty(d.shape, np.float32), Scratch()
+
+    def compare_piece(index: tuple[slice, slice]) -> tuple[float, ...]:
+        values = decode(d[index], scratch.shaped(d[index].shape))
+        centres, radii = interval.centre[index].reshape(-1), interval.radius[index].reshape(-1)
+        may_overflow, out = interval.may_overflow[index].reshape(-1), ratios[index].reshape(-1)
+        return _compare(values.reshape(-1), centres, radii, may_overflow, out, traits, unit)
+
+    indices = product(spans(batch, max(1, 2**18 // max(1, m * n))), pieces((1, m, n)))
+    figures = np.array([(0.0,) * 9, *in_threads(compare_piece, list(indices))])
+    worst, largest = figures[:, :2].max(axis=0).tolist()
+    mismatches, overflowed, squares, total, dot, d_squares, r_squares = map(sum, figures[:, 2:].T.tolist())
+    norms = math.sqrt(d_squares) * math.sqrt(r_squares)
+    return Comparison(
+        ratios=ratios,
+        mismatches=int(mismatches),
+        overflowed=int(overflowed),
+        error_over_limit=worst,
+        rms_error_over_limit=math.sqrt(squares / max(1, d.size)),
+        max_abs_diff=largest,
+        mean_abs_diff=total / max(1, d.size),
+        cosine_sim=max(-1.0, min(1.0, dot / norms))
+        if 0 < norms < math.inf
+        else float(d_squares == r_squares),
+    )
+
+
+def sharpness_of(interval: Interval, format: Format) -> Sharpness:
+    return Sharpness(*_sharpness(interval.centre.reshape(-1), interval.radius.reshape(-1), _traits(format)))
+
+
+def _traits(format: Format) -> _Traits:
+    relative = 0.0 if format.kind == "integer" else 2.0**-format.fraction_bits
+    return relative, format.smallest, format.lowest, format.largest, format.saturates
+
+
+@compiled
+def _gap(magnitude_bits: np.int64, traits: _Traits) -> float:
+    """One ulp of the format, at the float64 magnitude with these bits."""
+    return max(float(np.int64(magnitude_bits & _EXPONENT).view(np.float64)) * traits[0], traits[1])
+
+
+@compiled
+def _finite_ratio(value: float, centre: float, radius: float, traits: _Traits) -> float:
+    """Free of branches, so that the loop around it vectorises."""
+    bits = np.float64(abs(value)).view(np.int64)
+    inwards = ((value > 0) & (centre < value)) | ((value < 0) & (centre > value))
+    reach = _gap(bits - inwards, traits) / 2  # below a power of two, values lie closer
+    excess, half = abs(value - centre) - reach, value / _gap(bits, traits) / 2
+    loses_tie = (excess == radius) & (reach > 0) & (np.floor(half) != half)  # a tie rounds to the even side
+    ratio = 2.0 if loses_tie else excess / radius
+    return ratio if (excess > 0) | loses_tie else 0.0
+
+
+@compiled
+def _infinite_ratio(value: float, centre: float, radius: float, traits: _Traits) -> float:
+    """For a value or a reference that is infinite or NaN."""
+    _, _, lowest, largest, saturates = traits
+    if math.isnan(centre):  # formats with no NaN give what they like
+        return 0.0 if math.isnan(value) or traits[0] == 0 or largest < 32 else math.inf
+    if math.isinf(centre):
+        clamped = saturates and (math.isnan(value) or value == min(max(centre, lowest), largest))
+        return 0.0 if value == centre or clamped else math.inf
+    threshold = largest + _gap(np.float64(largest).view(np.int64), traits) / 2
+    reaches = math.isinf(value) and math.copysign(1.0, value) * centre + radius >= threshold
+    return 0.0 if reaches and not saturates else math.inf
+
+
+@compiled
+def _compare(
+    values: Floats,
+    centres: Floats,
+    radii: Floats,
+    may_overflow: Array,
+    ratios: Array,
+    traits: _Traits,
+    unit: float,
+) -> tuple[float, ...]:
+    """Two maxima, then seven sums. Elements that are not finite are set to zero in `values`."""
+    _, _, lowest, highest, saturates = traits
+    worst = largest = mismatches = overflowed = squares = total = dot = d_squares = r_squares = 0.0
+    targets, exact_ratios = np.empty(_RUN), np.empty(_RUN)
+    for start in range(0, len(values), _RUN):
+        count, unusual = min(_RUN, len(values) - start), 0
+        for i in range(count):
+            at = np.uint64(start + i)
+            value, centre = values[at], centres[at]
+            unusual += not (abs(value) < math.inf) & (abs(centre) < math.inf)
+            clamped = ((centre >= value) & (value == highest)) | ((centre <= value) & (value == lowest))
+            targets[i] = value if saturates & clamped else centre
+            exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], traits)
+        for i in range(count if unusual else 0):
+            value, centre = values[start + i], centres[start + i]
+            if not (math.isfinite(value) and math.isfinite(centre)):
+                ratio = _infinite_ratio(value, centre, radii[start + i], traits)
+                if ratio and may_overflow[start + i] and not math.isfinite(value):
+                    overflowed += abs(centre) <= highest
+                    ratio = 0.0
+                elif ratio:
+                    largest = total = math.inf
+                values[start + i], targets[i], exact_ratios[i] = 0.0, 0.0, ratio
+        run = _totals(values[start:], targets, exact_ratios, ratios[start:], count, unit)
+        worst, largest, mismatches = max(worst, run[0]), max(largest, run[1]), mismatches + run[2]
+        squares, total, dot = squares + run[3], total + run[4], dot + run[5]
+        d_squares, r_squares = d_squares + run[6], r_squares + run[7]
+    return worst, largest, mismatches, overflowed, squares, total, dot, d_squares, r_squares
+
+
+@compiled_sums
+def _totals(
+    values: Floats, targets: Floats, exact_ratios: Floats, ratios: Array, count: int, unit: float
+) -> tuple[float, ...]:
+    """Maxima are taken on bit patterns, which order as their magnitudes do, so that they vectorise."""
+    worst = largest = np.int64(0)
+    mismatches = squares = total = dot = d_squares = r_squares = 0.0
+    for i in range(count):
+        ratio, difference = exact_ratios[i], abs(values[i] - targets[i])
+        ratio = abs(ratio) if ratio == ratio else math.inf  # a limit that is NaN passes nothing
+        ratio = (
+            1.0000002 if (ratio > 1) & (ratio < 1.0000002) else ratio
+        )  # float32 must not round it to a pass
+        ratios[i] = ratio
+        mismatches += ratio > 1
+        worst = max(worst, np.float64(ratio).view(np.int64))
+        largest = max(largest, np.float64(difference).view(np.int64))
+        value, target = _times(values[i], unit), _times(targets[i], unit)
+        squares += ratio * ratio
+        total += difference
+        dot += value * target
+        d_squares += value * value
+        r_squares += target * target
+    maxima = float(np.int64(worst).view(np.float64)), float(np.int64(largest).view(np.float64))
+    return *maxima, mismatches, squares, total, dot, d_squares, r_squares
+
+
+@compiled
+def _times(value: float, unit: float) -> float:
+    """A product that is not regrouped with others, which could overflow."""
+    return value * unit
+
+
+@compiled
+def _sharpness(centres: Floats, radii: Floats, traits: _Traits) -> tuple[float, float, int, int, int, float]:
+    _, _, lowest, highest, _ = traits
+    top = 0.0
+    for centre in centres:
+        if lowest <= centre <= highest:
+            top = max(top, abs(centre))
+    unit = 1 / max(top, 2.0**-1000) if top else 1.0
+    largest = thresholds = squares = 0.0
+    nonzero = zero_fails = saturated = 0
+    for i in range(len(centres)):
+        centre, radius = centres[i], radii[i]
+        nonzero += centre != 0
+        zero_fails += not abs(centre) - radius <= traits[1] / 2
+        if lowest <= centre <= highest:
+            threshold = radius + _gap(np.float64(abs(centre)).view(np.int64), traits)
+            largest = max(largest, threshold)
+            thresholds += (threshold * unit) * (threshold * unit)
+            squares += (centre * unit) * (centre * unit)
+        else:
+            saturated += 1
+    return largest, math.sqrt(thresholds / squares) if squares else 0.0, nonzero, zero_fails, saturated, unit

@@ -1,0 +1,183 @@
+"""The interval that each output element must be a rounding of."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from gemmcheck.exact.blocks import spans
+from gemmcheck.exact.reference import Reference
+from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.limits.allowance import (
+    Sizes,
+    Source,
+    allowance,
+    fits_registers,
+    loses_no_bits,
+    reduction_underflow,
+    sources,
+    underflow,
+)
+from gemmcheck.limits.carrying import Carrier, all_whole, power_of_two
+from gemmcheck.limits.replay import Points, Replay, replay
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.epilogue import Epilogue, Index
+from gemmcheck.operation.keywords import Operation
+
+_CHUNK = 2**14  # elements, so that temporaries stay in cache
+
+
+@dataclass(frozen=True)
+class Interval:
+    centre: Floats
+    radius: Floats
+    may_overflow: Array  # where a correct kernel can give an infinity or NaN in the middle of its work
+
+
+@dataclass(frozen=True)
+class Limits:
+    operation: Operation
+    reference: Reference
+    arithmetic: Arithmetic
+    lost_digits: Mapping[str, float] = field(default_factory=dict)  # relative, by tensor, in text dumps
+    gains: Mapping[str, float] = field(default_factory=dict)  # by source of error, from replays; else 1
+    flushed: Floats | None = None  # from flushed_sums
+    integer_output: bool = False
+    dropped_nan: float | None = None  # see Carrier
+
+    @cached_property
+    def everywhere(self) -> Interval:
+        shape = self.operation.shape
+        whole = Interval(np.empty(shape), np.empty(shape), np.zeros(shape, bool))
+        for index in chunks(shape):
+            part = self.at(index)
+            whole.centre[index], whole.radius[index] = part.centre, part.radius
+            if part.may_overflow.any():
+                whole.may_overflow[index] = part.may_overflow
+        return whole
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return sources(self.operation.k, self.arithmetic)
+
+    def at(self, index: Index, error: Floats | None = None) -> Interval:
+        """The interval of some elements, for the accumulator's allowance or else for a given error."""
+        if self.operation.epilogue.twist is None or any(isinstance(axis, slice) for axis in index):
+            return self._at(index, error)
+        # A complex alpha mixes each listed part with its partner.
+        batch, row, column = (axis[..., None] for axis in np.broadcast_arrays(*index))
+        pairs = self._at((batch, row, column & ~1 | [0, 1]), None if error is None else error[..., None])
+        return Interval(
+            *(np.where(column[..., 0] & 1, part[..., 1], part[..., 0]) for part in vars(pairs).values())
+        )
+
+    def replayed(self, points: Points) -> Replay:
+        if not (len(points[0]) and self.operation.k) or self.arithmetic.accumulator.kind == "integer":
+            return Replay(points, {}, np.zeros(len(points[0])))
+        sizes = self.sizes(points)
+        return replay(self.operation, self.arithmetic, points, sizes.sums, sizes.start)
+
+    def widened(self, sample: Replay) -> "Limits":
+        """These limits with the gains that the sample needs. Only the first sample can lower one."""
+        gains, sizes = {}, self.sizes(sample.points)
+        for name, errors in self.unexplained(sample).items():
+            source = self.sources[name]
+            shape = sizes.weighed(source.shape, self.arithmetic)
+            largest = errors.max(axis=0)
+            # A sum that stalls cannot lose more than everything, so the margin stops half way there.
+            needed = np.fmin(source.margin * largest, largest / 2 + sample.gross / 2)
+            gain = np.max(needed[shape > 0] / shape[shape > 0], initial=0.0)
+            gains[name] = max(self.gains.get(name, 0.0), float(gain))
+        return replace(self, gains=gains)
+
+    def unexplained(self, sample: Replay) -> dict[str, Floats]:
+        """The sizes of a sample's errors, less what is granted apart from their sources."""
+        with np.errstate(all="ignore"):
+            granted = self.doubt(sample.points, self.sizes(sample.points)) + self.underflow
+            excesses = {name: np.abs(errors) - granted for name, errors in sample.errors.items()}
+        return {name: np.nan_to_num(excess, posinf=0.0).clip(min=0) for name, excess in excesses.items()}
+
+    def sizes(self, index: Index) -> Sizes:
+        with np.errstate(all="ignore"):
+            return self._sizes(index, self.operation.epilogue.at(index))
+
+    def _at(self, index: Index, error: Floats | None) -> Interval:
+        epilogue = self.operation.epilogue.at(index)
+        with np.errstate(all="ignore"):
+            sizes = self._sizes(index, epilogue)
+            error = allowance(sizes, self.arithmetic, self.gains) if error is None else error
+            error = np.where(self.is_exact(index, sizes, epilogue), 0.0, error + self.underflow) + self.doubt(
+                index, sizes
+            )
+            centre, radius = self._carrier.carry(epilogue, sizes.sums, error)
+            if self.arithmetic.reduction and epilogue.factor is not None:  # partials may be stored scaled
+                lost = reduction_underflow(sizes.k, self.arithmetic)
+                radius = radius + (lost if epilogue.d_scale is None else lost * np.abs(epilogue.d_scale))
+            return Interval(centre, radius, self._may_overflow(index, sizes, epilogue))
+
+    @cached_property
+    def underflow(self) -> float:
+        return underflow(self.operation.k, self.arithmetic)
+
+    @cached_property
+    def _carrier(self) -> Carrier:
+        whole = all_whole(self.operation.epilogue)
+        return Carrier(
+            self.arithmetic.accumulator, self.lost_digits, whole, self.integer_output, self.dropped_nan
+        )
+
+    def _sizes(self, index: Index, epilogue: Epilogue) -> Sizes:
+        reference, sums, k = self.reference, self.reference.sums[index], self.operation.k
+        start = np.zeros(sums.shape)
+        if addends := [term for term in (epilogue.c, epilogue.bias) if term is not None]:
+            start = np.copysign(sum(map(np.abs, addends)), addends[0])
+            if epilogue.factor is not None:
+                start /= (
+                    epilogue.factor if epilogue.twist is None else np.hypot(epilogue.factor, epilogue.twist)
+                )
+            start = np.where(np.isfinite(start), start, 0.0)
+        return Sizes(k, sums, reference.peak[index], reference.spread[index], start)
+
+    def is_exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
+        """Where no correct kernel rounds a sum. One may apply alpha before it has finished adding."""
+        if self.arithmetic.accumulator.kind == "integer" or not sizes.k:
+            return np.ones(sizes.sums.shape, bool)
+        exact = (sizes.spread == 0) & (sizes.start == 0)  # a short accumulator cuts its start even so
+        if self.reference.exact and epilogue.twist is None:
+            grid = self.reference.grid[index]
+            fits = fits_registers(sizes, grid, self.arithmetic) & power_of_two(epilogue.factor)
+            if fits.any():
+                exact |= fits & loses_no_bits(sizes, grid, self.reference.largest[index], self.arithmetic)
+        return np.asarray(exact)
+
+    def doubt(self, index: Index, sizes: Sizes) -> Floats | float:
+        """What is uncertain about the exact sum itself."""
+        doubt: Floats | float = 0.0
+        if not self.reference.exact:
+            doubt = self.reference.error[index] + 2.0**-53 * np.abs(sizes.sums)
+        if lost := self.lost_digits.get("a", 0.0) + self.lost_digits.get("b", 0.0):
+            doubt = doubt + lost * sizes.gross
+        if self.flushed is not None:
+            doubt = doubt + np.abs(self.flushed[index] - sizes.sums)
+        return doubt
+
+    def _may_overflow(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
+        registers = filter(None, [self.arithmetic.accumulator, self.arithmetic.reduction])
+        gross = sizes.gross
+        if self.arithmetic.reduction and epilogue.factor is not None:
+            gross = gross * np.maximum(1.0, np.abs(epilogue.factor))
+        overflows = np.isfinite(sizes.sums) & (gross > min(format.largest for format in registers))
+        if self.arithmetic.compute == "tf32x3":  # the low part of an infinity is NaN
+            overflows |= np.isinf(sizes.sums)
+        if self.flushed is not None:  # an infinity met a subnormal
+            overflows |= np.isnan(self.flushed[index])
+        return np.asarray(overflows)
+
+
+def chunks(shape: tuple[int, int, int]) -> Iterator[Index]:
+    batch, m, n = shape
+    columns = min(max(n, 1), _CHUNK)
+    rows = min(max(m, 1), _CHUNK // columns)
+    return product(spans(batch, _CHUNK // (rows * columns)), spans(m, rows), spans(n, columns))

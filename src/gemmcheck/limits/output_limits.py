@@ -1,0 +1,102 @@
+"""Comparing an output with its limits, and giving one that fails every fair second chance."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array, Format
+from gemmcheck.limits.compare import Comparison, Sharpness, compare, sharpness_of
+from gemmcheck.limits.flushing import flushing_limits
+from gemmcheck.limits.limits import Limits
+from gemmcheck.limits.replay import SAMPLE, Replay, furthest_out
+from gemmcheck.limits.statistics import representative, rms_limit
+
+_SECOND_LOOKS = 3
+
+
+@dataclass(frozen=True)
+class Standard:
+    """The limits for outputs of one format, and the replays behind them."""
+
+    limits: Limits
+    format: Format
+    samples: tuple[Replay, ...]  # the first is spread over the output
+
+    @cached_property
+    def sharpness(self) -> Sharpness:
+        return sharpness_of(self.limits.everywhere, self.format)
+
+    @cached_property
+    def rms_limit(self) -> float:
+        if not representative(self.limits, self.samples[0]):
+            return math.inf
+        return max(rms_limit(self.limits, sample, self.format) for sample in self.samples)
+
+    def tried_on(self, d: Array) -> "Outcome":
+        return Outcome(self, compare(d, self.limits.everywhere, self.format, self.sharpness.unit))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    standard: Standard
+    comparison: Comparison
+
+    @property
+    def fails(self) -> bool:
+        return (
+            self.comparison.mismatches > 0 or self.comparison.rms_error_over_limit > self.standard.rms_limit
+        )
+
+
+def outcome_of(d: Array, standard: Standard) -> Outcome:
+    """`d` is real and [batch, m, n]."""
+    outcome = standard.tried_on(d)
+    for infinity in _nan_readings(standard.limits) if outcome.fails else ():
+        other = replace(standard, limits=replace(standard.limits, dropped_nan=infinity)).tried_on(d)
+        outcome = min(outcome, other, key=lambda tried: tried.comparison.mismatches)
+    outcome = _after_second_looks(d, outcome)
+    return _if_flushed(d, outcome) if outcome.fails else outcome
+
+
+def _after_second_looks(d: Array, outcome: Outcome) -> Outcome:
+    for _ in range(_SECOND_LOOKS):
+        if not outcome.fails or d.size <= SAMPLE:
+            break
+        before, outcome = outcome, _second_look(d, outcome)
+        if outcome.comparison is before.comparison:
+            break
+    return outcome
+
+
+def _if_flushed(d: Array, outcome: Outcome) -> Outcome:
+    """Flushing costs sharpness, so an unknown device is granted it only if all passes and zeros don't."""
+    standard = outcome.standard
+    limits = flushing_limits(standard.limits, d, standard.format, outcome.comparison.ratios)
+    flushed = _after_second_looks(d, replace(standard, limits=limits).tried_on(d)) if limits else outcome
+    return outcome if flushed.fails or not flushed.standard.sharpness.zero_fails else flushed
+
+
+def _nan_readings(limits: Limits) -> tuple[float, ...]:
+    """A kernel may drop NaNs: fmax and fmin do, and BLAS reads neither A nor B when alpha is 0."""
+    epilogue = limits.operation.epilogue
+    may_drop = epilogue.activation or (epilogue.factor is not None and not epilogue.factor.all())
+    if not (may_drop and np.isnan(limits.everywhere.centre).any()):
+        return ()
+    return (-math.inf, math.inf) if epilogue.activation == "clamp" else (-math.inf,)
+
+
+def _second_look(d: Array, outcome: Outcome) -> Outcome:
+    """The sample may have missed what is special about a few rows, so the worst elements are replayed too."""
+    standard, comparison = outcome.standard, outcome.comparison
+    limits = standard.limits
+    sample = limits.replayed(furthest_out(comparison.ratios, SAMPLE, above=1 if comparison.mismatches else 0))
+    informed = replace(standard, samples=(*standard.samples, sample))
+    if not comparison.mismatches:
+        return Outcome(informed, comparison)
+    wider, points = limits.widened(sample), sample.points
+    with np.errstate(all="ignore"):
+        excess = comparison.ratios[points] * limits.everywhere.radius[points]
+    rescues = wider.gains != limits.gains and np.any(excess <= wider.at(points).radius)
+    return replace(informed, limits=wider).tried_on(d) if rescues else outcome

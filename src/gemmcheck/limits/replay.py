@@ -1,0 +1,178 @@
+"""Adding up a few elements in many legitimate ways, to see what these particular inputs do to them.
+
+The allowance assumes independent rounding errors. Constant and periodic inputs repeat one error instead,
+and short products escape truncation altogether.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gemmcheck.exact.blocks import spans
+from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.rounding import round_to
+from gemmcheck.limits.allowance import MOST_SPLITS
+from gemmcheck.limits.orders import CHAIN, Order, lane_sums, orders_for, split_k, steepest
+from gemmcheck.matrix_units.emulation import accumulate_pairs
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.conversion import MODES, converted
+from gemmcheck.operation.emulated import on_unit
+from gemmcheck.operation.keywords import Operation
+from gemmcheck.operation.operand import Operand
+
+Points = tuple[Array, Array, Array]  # the batch, row and column of each element
+
+SAMPLE = 64
+_PRODUCTS_AT_ONCE = 2**21
+_FEWEST_AT_ONCE = 8  # elements, so that the loops over them vectorise
+_SHORTEST_TILE = 16  # a matrix instruction takes at least this many consecutive steps along k
+
+
+@dataclass(frozen=True)
+class Replay:
+    points: Points
+    errors: dict[str, Floats]  # [ways, elements], by source; only a conversion's own include it
+    gross: Floats  # Σ|a·b| and the start: all that there is to lose
+
+
+def spread_out(shape: tuple[int, int, int], count: int = SAMPLE) -> Points:
+    """Elements in as many different rows and columns as there can be; all of them if there are few."""
+    size = int(np.prod(shape))
+    if size <= count:
+        batch, row, column = np.unravel_index(np.arange(size), shape)
+    else:  # multiples of irrationals leave no gaps, and line up with no tile
+        steps = np.sqrt([2.0, 3.0, 5.0])[:, None] * np.arange(count) % 1
+        batch, row, column = (steps * np.array(shape)[:, None]).astype(np.intp)
+    return batch, row, column
+
+
+def furthest_out(ratios: Array, count: int, above: float = 1.0) -> Points:
+    """The elements with the largest ratios, worst first."""
+    flat = ratios.reshape(-1)
+    # The best of a thinned-out view is a threshold that few elements reach, so only those are sorted.
+    thinned = np.sort(flat[:: max(1, flat.size // 2**16) | 1])
+    threshold = thinned[-count] if 0 < count <= thinned.size else above
+    places = np.flatnonzero(flat > max(threshold, above))
+    if len(places) < count and threshold > above:
+        places = np.concatenate([places, np.flatnonzero(flat == threshold)[:count]])
+    batch, row, column = np.unravel_index(
+        places[np.argsort(-flat[places], kind="stable")[:count]], ratios.shape
+    )
+    return batch, row, column
+
+
+def replay(
+    operation: Operation, arithmetic: Arithmetic, points: Points, sums: Floats, start: Floats
+) -> Replay:
+    """`sums` are the elements' exact values, and `start` is what an accumulator may begin with."""
+    at_once = max(_FEWEST_AT_ONCE, _PRODUCTS_AT_ONCE // operation.k)
+    # Every slot gets its own stagger and shuffle, so a few elements are repeated to fill the sample.
+    slots = np.resize(np.arange(len(sums)), max(len(sums), min(SAMPLE, at_once)))
+    batch, row, column = (axis[slots] for axis in points)
+    rng, parts, gross = np.random.default_rng(0), [], np.abs(start[slots])
+    for part in spans(len(slots), at_once):
+        a, b = operation.a.take(batch[part], row[part]), operation.b.take(batch[part], column[part])
+        with np.errstate(all="ignore"):
+            begun = start[slots[part]].astype(arithmetic.accumulator.dtype) if start.any() else None
+            gross[part] += np.vecdot(np.abs(a.dense()), np.abs(b.dense()))[0]
+            parts.append(_errors(a, b, arithmetic, sums[slots[part]], begun, rng))
+    errors = {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
+    return Replay((batch, row, column), errors, gross)
+
+
+def _errors(
+    a: Operand,
+    b: Operand,
+    arithmetic: Arithmetic,
+    sums: Floats,
+    start: Array | None,
+    rng: np.random.Generator,
+) -> dict[str, Floats]:
+    errors = {}
+    if modes := MODES.get(arithmetic.compute or ""):
+        pairs = [converted(a, b, arithmetic.compute, mode) for mode in modes]
+        errors["conversion"] = np.array([np.vecdot(x.dense(), y.dense())[0] for x, y in pairs]) - sums
+        (a, b), sums = pairs[0], sums + errors["conversion"][0]
+    tile = math.lcm(_SHORTEST_TILE, a.block, b.block)
+    k, a, b = a.values.shape[2], _padded(a, tile), _padded(b, tile)
+    products = np.ascontiguousarray((a.dense() * b.dense())[0].T, arithmetic.accumulator.dtype)
+    strided = steepest(products, tile)
+    lanes = [lane_sums(products, order) for order in (*orders_for(k), strided)]
+    ways = {"rounding": [partials.cumsum(axis=0)[-1] for partials in lanes]}
+    ways["rounding"].append(lane_sums(products[::-1].copy(), CHAIN)[0])
+    if start is not None:
+        ways["rounding"].append(lane_sums(np.vstack([start, products]), CHAIN)[0].astype(np.float64) - start)
+    if arithmetic.reduction:
+        lanes += [lane_sums(products, split_k(k, splits)) for splits in range(4, MOST_SPLITS + 1, 4)]
+        ways["reduction"] = list(reduced(_stacked(lanes), arithmetic.reduction))
+    rearranged = _rearranged(a, b, tile, strided, rng) if arithmetic.units else []
+    for unit in arithmetic.units:
+        run = partial(on_unit, accumulate_pairs, unit=unit, compute=arithmetic.compute)
+        results = ways.setdefault("truncation" if unit.product_cut else "rounding", [])
+        results += [run(a, b), *(run(x, y, splits=splits) for x, y, splits in rearranged)]
+        if start is not None:
+            results.append(run(a, b, c=start) - start.astype(np.float64))
+    return errors | {name: np.array(results, np.float64) - sums for name, results in ways.items()}
+
+
+def _padded(operand: Operand, tile: int) -> Operand:
+    """With zeros, to whole tiles."""
+    missing = -operand.values.shape[2] % tile
+    if not missing:
+        return operand
+    values = np.concatenate(
+        [operand.values, np.zeros((*operand.values.shape[:2], missing), operand.values.dtype)], 2
+    )
+    blocks = np.arange(values.shape[2] // operand.block)
+    return replace(
+        operand,
+        values=values,
+        scales=None if operand.scales is None else operand.scales.take(blocks, 2, mode="clip"),
+    )
+
+
+def _stacked(lanes: list[Array]) -> Floats:
+    """[partials, ways, elements], of the orders that a reduction could have."""
+    kept = [partials for partials in lanes if len(partials) <= MOST_SPLITS]
+    stack = np.zeros((MOST_SPLITS, len(kept), kept[0].shape[1]))
+    for way, partials in enumerate(kept):
+        stack[: len(partials), way] = partials
+    return stack
+
+
+def _rearranged(
+    a: Operand, b: Operand, tile: int, strided: Order, rng: np.random.Generator
+) -> list[tuple[Operand, Operand, int]]:
+    """The operands for a strided split-k, a staggered start and a shuffle, with their numbers of splits."""
+    _, elements, k = a.values.shape
+    tiles, within = np.arange(k // tile), np.arange(tile)
+    # Steps that share a scale stay together.
+    mixed = rng.permutation(tile) if a.scales is None and b.scales is None else within
+    plans = [
+        (np.argsort(strided.lane_of(k)[::tile], kind="stable"), within, strided.lanes),
+        ((tiles + rng.integers(len(tiles), size=(elements, 1))) % len(tiles), within, 1),
+        (rng.permuted(np.tile(tiles, (elements, 1)), axis=1), mixed, 1),
+    ]
+    return [(_moved(a, order, inner), _moved(b, order, inner), splits) for order, inner, splits in plans]
+
+
+def _moved(operand: Operand, tiles: Array, within: Array) -> Operand:
+    """Each row's tiles in the given order, and each tile's steps in the order `within`."""
+
+    def move(array: Array) -> Array:
+        rows = array.shape[1]
+        return array.reshape(rows, tiles.shape[-1], -1)[np.arange(rows)[:, None], tiles]
+
+    values = move(operand.values).take(within, axis=2).reshape(operand.values.shape)
+    scales = None if operand.scales is None else move(operand.scales).reshape(operand.scales.shape)
+    return replace(operand, values=values, scales=scales)
+
+
+def reduced(partials: Array, format: Format) -> Floats:
+    """The sum over the first axis, with each partial and each running sum rounded to the format."""
+    total = np.zeros(partials.shape[1:])
+    for addend in round_to(partials, format):
+        total = round_to(total + addend, format)
+    return total

@@ -1,0 +1,1 @@
+"""What is computed: operands, the expression graph, and the declared arithmetic."""

@@ -1,0 +1,80 @@
+"""The arithmetic that a kernel declares, on the units that its device has."""
+
+from dataclasses import dataclass, replace
+
+from gemmcheck.devices.device import Device
+from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.matrix_units.model import UnitModel
+from gemmcheck.operation.keywords import Operation
+from gemmcheck.problems.problem import COMPUTES, REDUCTIONS, require_compute_fits, require_one_of
+from gemmcheck.problems.targeting import MULTIPLIED_AS
+
+FMA_CHAIN = UnitModel("X", 1)
+_THIRTEEN_BITS = UnitModel("T", 16, 13, 13, promote_every=128)
+# The loosest units known for each format, in their default modes. They stand in for an unknown one.
+_LOOSEST = {
+    "f16": (UnitModel("T", 8, 24), UnitModel("T", 4, 23)),
+    "bf16": (UnitModel("T", 8, 24),),
+    "tf32": (UnitModel("T", 4, 24),),
+}
+_FLUSHING = UnitModel("P", 4)  # no looser than those, but for the subnormals that it drops
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """An IEEE accumulator is always legitimate; `units` are what else the device may have used."""
+
+    accumulator: Format
+    units: tuple[UnitModel, ...] = ()
+    assumed: bool = False  # whether the units stand in for a device with no known model
+    compute: str | None = None
+    reduction: Format | None = None
+
+    def __str__(self) -> str:
+        units = " or ".join(map(str, self.units)) or f"{self.accumulator.name} accumulation"
+        declared = [self.compute, f"{self.reduction.name} reduction" if self.reduction else None]
+        return "; ".join(filter(None, [units, *declared]))
+
+
+def arithmetic_of(
+    operation: Operation, device: Device | None, compute: str | None = None, reduction: str | None = None
+) -> Arithmetic:
+    require_one_of("compute", compute, COMPUTES)
+    require_one_of("reduction", reduction, REDUCTIONS)
+    formats = (operation.a.format, operation.b.format)
+    names = [format.name for format in formats]
+    require_compute_fits(compute, *names)
+    partial_sums = FORMATS[reduction] if reduction else None
+    if "f64" in names:
+        return Arithmetic(FORMATS["f64"], reduction=partial_sums)
+    if all(format.kind == "integer" for format in formats):
+        return Arithmetic(FORMATS["i32"])
+    a, b = (multiplied_format(format, compute) for format in formats)
+    scaling = operation.a.scaling or operation.b.scaling
+    in_hardware = scaling if scaling and scaling[0] in ("e8m0", "e4m3") else None
+    known = device.unit_for(a.name, b.name, in_hardware) if device else None
+    units = (known,) if known else _loosest(a, b)
+    if compute == "fp8_fast":
+        units = tuple(replace(unit, promote_every=None) for unit in units)
+    assumed = bool(units) and not known
+    return Arithmetic(
+        FORMATS["f32"], tuple(u for u in units if u != FMA_CHAIN), assumed, compute, partial_sums
+    )
+
+
+def with_flushing(operation: Operation, arithmetic: Arithmetic) -> Arithmetic | None:
+    """An assumed arithmetic with the unit that flushes subnormals, if that unit takes the same inputs."""
+    takes_them = {operation.a.format.name, operation.b.format.name} <= {"f16", "bf16"}
+    if not (arithmetic.assumed and takes_them) or operation.is_complex:
+        return None
+    return replace(arithmetic, units=(*arithmetic.units, _FLUSHING))
+
+
+def multiplied_format(stored: Format, compute: str | None) -> Format:
+    return FORMATS[MULTIPLIED_AS[compute]] if stored.name == "f32" and compute in MULTIPLIED_AS else stored
+
+
+def _loosest(a: Format, b: Format) -> tuple[UnitModel, ...]:
+    """Mixed inputs are multiplied in the wider of their formats."""
+    wider = max(a, b, key=lambda format: (format.bits, format.kind == "float"))
+    return (_THIRTEEN_BITS,) if wider.bits <= 8 else _LOOSEST.get(wider.name, ())

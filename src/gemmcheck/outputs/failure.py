@@ -1,0 +1,37 @@
+"""A kernel that gave no output, and the log that is left in its place."""
+
+import re
+from pathlib import Path
+
+from gemmcheck.errors import InputError, printable
+from gemmcheck.files.atomic import atomic_path
+
+KINDS = ("unsupported", "crashed", "timeout", "other_device", "other_inputs")
+LOG_SUFFIX = ".log"
+_LONGEST_SENTENCE = 600
+
+
+class KernelError(InputError):
+    """It costs one `unknown` row, whose cause has this `kind`."""
+
+    def __init__(self, kind: str, sentence: str, log: str = "") -> None:
+        super().__init__(kind, sentence, log)
+        self.kind, self.sentence, self.log = kind, printable(sentence[:_LONGEST_SENTENCE]), log
+
+    def __str__(self) -> str:
+        return self.sentence
+
+    def write(self, path: Path) -> None:
+        with atomic_path(path) as partial:
+            partial.write_text(f"{self.kind}: {self.sentence}\n{self.log}", encoding="utf-8")
+
+
+def read_failure(path: Path) -> KernelError | None:
+    """What `KernelError.write` left there; None for any other file."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            first = file.readline(10 * _LONGEST_SENTENCE).strip()
+    except OSError:
+        return None
+    stated = re.fullmatch(rf"({'|'.join(KINDS)}): (.+)", first)
+    return KernelError(stated[1], stated[2]) if stated else None

@@ -1,0 +1,189 @@
+"""An output file: the tensor `d`, and what is known of where it came from."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from io import RawIOBase
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from gemmcheck.devices.device import Device
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.safetensors_file import write_safetensors
+from gemmcheck.formats.tensor_files import TensorFile, read_tensors, write_tensors
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.origins import STAND_INS, Origin, stated_origin
+from gemmcheck.outputs.site import Site
+from gemmcheck.problems.identity import problem_id
+from gemmcheck.problems.problem import Problem
+
+SUFFIX = ".safetensors"
+_EVIDENCE = "gemmcheck.evidence"
+_SEAL = "gemmcheck.seal"  # the digest of the tensors and the evidence, so that neither outlives an edit
+
+
+@dataclass(frozen=True)
+class Overrun:
+    """How many elements outside D were written, and how far out."""
+
+    before: int = 0
+    after: int = 0
+    between: int = 0  # in the gaps that ldd and stride_d leave
+    reach_before: int = 0
+    reach_after: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.before or self.after or self.between)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One repeat."""
+
+    result: int = 0  # which of the output's distinct results it gave
+    overrun: Overrun | None = None  # None where D had no sentinel and no guard bands
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What running a kernel shows beyond D."""
+
+    problem: str  # its id
+    compute: str | None  # the arithmetic in force: the problem's own, or the kernel's
+    reduction: str | None
+    launches: tuple[Launch, ...] = (Launch(),)
+    seconds: float | None = None  # the median of several launches, on a GPU
+    made_from: str | None = None  # by which a capture knows its own work
+    run_as: str | None = None  # the size and layout that ran, if the problem had to be padded or copied
+
+
+@dataclass(frozen=True)
+class Output:
+    d: Array  # of the first repeat
+    origin: Origin = "supplied"
+    site: Site = field(default_factory=Site)
+    inputs_sha256: str | None = None
+    evidence: Evidence | None = None
+    variants: tuple[Array, ...] = ()  # the other distinct results of later repeats
+
+    @property
+    def results(self) -> tuple[Array, ...]:
+        return self.d, *self.variants
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        return self.evidence.launches if self.evidence else (Launch(),)
+
+    def declare(self, problem: Problem) -> Problem:
+        """The problem with the arithmetic that was in force."""
+        if self.evidence is None:
+            return problem
+        return replace(problem, compute=self.evidence.compute, reduction=self.evidence.reduction)
+
+    @property
+    def tensors(self) -> dict[str, Array]:
+        return {_result_name(index): result for index, result in enumerate(self.results)}
+
+    def write(self, path: Path) -> None:
+        tensors = self.tensors
+        stated = {"origin": self.origin, "inputs_sha256": self.inputs_sha256, **asdict(self.site)}
+        metadata = {name: value for name, value in stated.items() if value is not None}
+        if self.evidence:
+            metadata[_EVIDENCE] = json.dumps(asdict(self.evidence), separators=(",", ":"))
+            metadata[_SEAL] = tensors_digest(tensors, metadata)
+        write_tensors(path, tensors, metadata)
+
+
+def read_output(
+    path: Path, problem: Problem, inputs_sha256: str | None, device: Device | None = None
+) -> Output:
+    """Raises InputError, naming the file, unless it holds an output of this problem and no other GPU's."""
+    file = read_tensors(path)
+    output = output_in(path, file, _result(path, file, problem), inputs_sha256, device)
+    if output.evidence and output.evidence.problem != problem_id(problem):
+        other = output.evidence.problem
+        raise KernelError("other_inputs", f"{path}: was computed for another problem, {other}")
+    return output
+
+
+def output_in(
+    path: Path, file: TensorFile, d: Array, inputs_sha256: str | None, device: Device | None
+) -> Output:
+    """`d` with all else that its file holds. Raises KernelError for other inputs or another GPU."""
+    if inputs_sha256 and file.metadata.get("inputs_sha256", inputs_sha256) != inputs_sha256:
+        raise KernelError("other_inputs", f"{path}: was computed from other inputs than this problem's")
+    site = Site(**{name: file.metadata.get(name) for name in vars(Site())})
+    try:
+        found = site.origin_on(device)
+    except KernelError as error:
+        raise KernelError(error.kind, f"{path}: {error}") from None
+    output = Output(d, stated_origin(file.metadata), site, inputs_sha256)
+    evidence = _sealed_evidence(path, file)
+    if evidence is None:
+        return output
+    later = sorted({launch.result for launch in evidence.launches} - {0})
+    variants = tuple(file.tensors[_result_name(index)] for index in later)
+    origin = output.origin if output.origin in STAND_INS else found
+    return replace(output, origin=origin, evidence=evidence, variants=variants)
+
+
+def output_shape(problem: Problem) -> tuple[int, ...]:
+    return (problem.m, problem.n) if problem.batch == 1 else (problem.batch, problem.m, problem.n)
+
+
+def as_result(d: Array, problem: Problem) -> Array:
+    """Raises InputError unless `d` has the shape and type of the problem's output."""
+    shape, dtype = output_shape(problem), FORMATS[problem.d_format].dtype
+    if d.shape not in (shape, (problem.batch, problem.m, problem.n)):
+        raise InputError(f"d is {list(d.shape)}, but the problem's output is {list(shape)}")
+    if d.dtype != dtype:
+        raise InputError(f"d is {d.dtype}, but the problem's output is {dtype}")
+    return d.reshape(shape)
+
+
+def tensors_digest(tensors: Mapping[str, Array], metadata: Mapping[str, str] | None = None) -> str:
+    """The SHA-256 of the file that `write_tensors` would write."""
+    sink = _Digester()
+    write_safetensors(cast(BinaryIO, sink), tensors, metadata or {})
+    return sink.digest.hexdigest()
+
+
+class _Digester(RawIOBase):
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        self.digest.update(data)
+        return len(data)
+
+
+def _result_name(index: int) -> str:
+    return f"d.{index}" if index else "d"
+
+
+def _result(path: Path, file: TensorFile, problem: Problem) -> Array:
+    d = file.find("d")
+    if d is None:
+        raise InputError(f"{path}: holds no tensor named d, only {', '.join(file.tensors) or 'nothing'}")
+    try:
+        return as_result(d, problem)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _sealed_evidence(path: Path, file: TensorFile) -> Evidence | None:
+    metadata = dict(file.metadata)
+    seal = metadata.pop(_SEAL, None)
+    if seal is None or seal != tensors_digest(file.tensors, metadata):
+        return None
+    try:
+        stated = json.loads(metadata[_EVIDENCE])
+        launches = tuple(
+            Launch(launch["result"], launch["overrun"] and Overrun(**launch["overrun"]))
+            for launch in stated["launches"]
+        )
+        return Evidence(**stated | {"launches": launches})
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path}: was captured by another version of gemmcheck; capture it again") from None

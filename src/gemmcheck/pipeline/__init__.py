@@ -1,0 +1,1 @@
+"""Planning a run of the workflow, and keeping results/ in order."""

@@ -1,1 +1,0 @@
-"""Headerless tensor dumps, which only a problem can explain."""

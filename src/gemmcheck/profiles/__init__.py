@@ -1,0 +1,1 @@
+"""The precision profiles of `gemmcheck baseline-db`. No GEMM is judged by them."""

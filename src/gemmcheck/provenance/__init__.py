@@ -1,1 +1,0 @@
-"""Hashes, and the record that every stage writes."""

@@ -1,0 +1,1 @@
+"""What a run leaves in its folder: its layout and its provenance records."""

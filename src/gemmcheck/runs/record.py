@@ -1,0 +1,87 @@
+"""The record that every stage writes: what it read, what it was told, what ran, and what it wrote."""
+
+import hashlib
+import json
+import platform
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from gemmcheck.errors import InputError
+from gemmcheck.files.atomic import atomic_path
+from gemmcheck.files.digests import file_digest
+
+FORMAT_VERSION = 1
+_OWN_DIGEST = "sha256"
+_LIBRARIES = (
+    "gemmcheck",
+    "jsonschema",
+    "ml_dtypes",
+    "numba",
+    "numpy",
+    "onnxruntime",
+    "plotly",
+    "pyarrow",
+    "snakemake",
+    "torch",
+)
+
+
+def loaded_versions() -> dict[str, str]:
+    """Python's, and those of the libraries that this process has used."""
+    loaded = {name: _version(name) for name in _LIBRARIES if name in sys.modules}
+    return {"python": platform.python_version(), **loaded}
+
+
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # as when it is a source tree on PYTHONPATH, or onnxruntime-gpu
+        return "unknown"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Files are listed by path, relative to the folder that holds results/, with their SHA-256."""
+
+    stage: str
+    operands: Mapping[str, Any]  # the job's settings, with the digest of its code
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    results: Any = None
+    formulas: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for the figures in `results`
+    versions: Mapping[str, str] = field(default_factory=loaded_versions)
+    format_version: int = FORMAT_VERSION
+
+    def write(self, path: Path) -> None:
+        with atomic_path(path) as partial:
+            partial.write_bytes(_sealed(json.dumps(vars(self), indent=1).encode()[:-2] + b",\n"))
+
+
+def _sealed(head: bytes) -> bytes:
+    """A record ends with the digest of its earlier lines, so an edit shows even in a chain's last one."""
+    return head + f' "{_OWN_DIGEST}": "{hashlib.sha256(head).hexdigest()}"\n}}\n'.encode()
+
+
+def read_record(path: Path) -> Record:
+    try:
+        return parse_record(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path}: not a readable provenance record: {error.strerror}") from None
+
+
+def parse_record(content: bytes, name: object) -> Record:
+    try:
+        record = Record(**{key: value for key, value in json.loads(content).items() if key != _OWN_DIGEST})
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{name}: not a readable provenance record: {error}") from None
+    if _sealed(content.rpartition(f' "{_OWN_DIGEST}": '.encode())[0]) != content:
+        raise InputError(f"{name}: was edited after it was written")
+    return record
+
+
+def digests(paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): file_digest(path) for path in paths}

@@ -1,0 +1,92 @@
+"""One run's tables and records, from its folder or from a store. Each is checked against its hash."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gemmcheck.baselines.aggregate import COLUMNS, aggregate
+from gemmcheck.baselines.files import read_file
+from gemmcheck.baselines.runs import earlier_rows
+from gemmcheck.baselines.store import Store
+from gemmcheck.errors import InputError
+from gemmcheck.runs.places import Places, run_folder_of
+from gemmcheck.runs.record import Record, parse_record, read_record
+
+Row = Mapping[str, Any]
+HISTORY = "history.parquet"  # among a run's records: the earlier rows behind its baselines
+
+
+@dataclass(frozen=True)
+class Run:
+    comparisons: pa.Table
+    read_earlier: Callable[[], pa.Table]
+    content: Callable[[str], bytes]  # of the record or table that has this SHA-256
+    _records: dict[str, Record] = field(default_factory=dict)
+
+    @cached_property
+    def earlier(self) -> pa.Table:
+        return self.read_earlier()
+
+    @cached_property
+    def history(self) -> pa.Table:
+        return pa.concat_tables([self.earlier, self.comparisons.select(COLUMNS)])
+
+    @cached_property
+    def baselines(self) -> pa.Table:
+        return aggregate(self.history)
+
+    def record(self, digest: str | None) -> Record:
+        if digest is None:
+            raise InputError("this run was stored without its records, so it cannot be traced")
+        if digest not in self._records:
+            self._records[digest] = parse_record(self.content(digest), f"record {digest}")
+        return self._records[digest]
+
+    def earlier_record(self, record: Record, stage: str) -> Record:
+        """The record of `stage` that a job followed."""
+        return self.record(record.inputs[record.operands["after"][stage]])
+
+
+def table_in(content: bytes) -> pa.Table:
+    """On this thread alone: if one of Arrow's lets go of `content` as Python exits, the process aborts."""
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+
+
+def run_in_folder(folder: Path) -> Run:
+    """It needs no report, so the report can call it."""
+    if not (last := folder / "records" / "classify.json").is_file():
+        raise InputError(f"{folder}: holds no finished run; name a folder such as results/gfx950/quick")
+    classified = read_record(last)
+    places = Places.of(folder, run_folder_of(next(iter(classified.outputs))))
+    names: dict[str, str] = {}
+
+    def learn(record: Record) -> None:
+        names.update({digest: name for name, digest in {**record.inputs, **record.outputs}.items()})
+
+    def content(digest: str) -> bytes:
+        if digest not in names:
+            raise InputError(f"{folder}: no record names {digest}; `gemmcheck verify` says what has changed")
+        data = read_file(path := places.locate(names[digest], digest))
+        if sha256(data).hexdigest() != digest:
+            raise InputError(f"{path}: was edited after the run; `gemmcheck verify` says what else was")
+        if path.suffix == ".json":
+            learn(parse_record(data, path))
+        return data
+
+    learn(classified)
+    files = {Path(name).name: digest for digest, name in names.items()}
+    content(files["aggregate.json"])
+    content(files["baselines.parquet"])
+    comparisons = table_in(content(files["comparisons.parquet"]))
+    return Run(comparisons, lambda: table_in(content(files[HISTORY])), content)
+
+
+def run_in_store(store: Store, rows: pa.Table) -> Run:
+    """`rows` are those of one run of one suite on one device."""
+    return Run(rows, lambda: earlier_rows(rows, store), cache(store.attachment))

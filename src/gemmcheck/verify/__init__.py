@@ -1,0 +1,1 @@
+"""Checking a finished run against its records, and exporting it as an RO-Crate."""

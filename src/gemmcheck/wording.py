@@ -1,0 +1,21 @@
+"""Counts, lists and tables as text."""
+
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """For example "1 output" or "2,048 outputs"."""
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def some_of(names: Collection[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(islice(names, most)) + more
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line for each row, with the columns aligned. No cell is cut or wrapped."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

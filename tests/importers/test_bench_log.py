@@ -1,0 +1,137 @@
+import math
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gemmcheck.importers.bench_log import parse_command
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem
+
+BENCH = "hipblaslt-bench -m 8 -n 4 -k 64"
+HEADER = "transA,transB,grouped_gemm,batch_count,m,n,k,a_type,b_type,c_type,d_type,compute_type,us"
+ROW = "N,N,0,1,8,4,64,f16_r,f16_r,f16_r,f16_r,f32_r,7.5"
+F8 = "--a_type f8_r --b_type f8_r --c_type bf16_r --d_type bf16_r"
+FP8 = {"a_format": "fp8", "b_format": "fp8", "d_format": "bf16"}
+
+
+def problem(element="f16", **fields):
+    formats = dict.fromkeys(("a_format", "b_format", "d_format"), element)
+    return Problem(**{"m": 8, "n": 4, "k": 64, "recipe": "hpl", **formats, **fields})
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("-v -i 10 --rotating 512 --bias_type f32_r --stride_a 0 --lda 2", problem()),
+        ("--alpha -1.5 --beta=2 --transA T > out.txt 2>&1", problem(alpha=-1.5, beta=2, layout="TN")),
+        ("-r f64_r", problem("f64")),
+        ("-r f32_r --compute_type x", problem("f32", compute="xf32")),
+        ("-r f32_r --compute_type f32_bf16_r", problem("f32", compute="tf32x1")),
+        ("--bias_vector --activation_type gelu", problem(bias="f16", activation="gelu")),
+        (
+            "--activation_type clamp --activation_arg1 -2",
+            problem(activation="clamp", activation_args=(-2, math.inf)),
+        ),
+        ("--scaleC --scaleD --scaleAlpha_vector", problem(c_scale=True, d_scale=True, alpha_vector=True)),
+        (f"{F8} --scaleA s --scaleB 2", problem(**FP8, a_scale=SCALAR, b_scale=VECTOR)),
+        (f"{F8} --scaleA 1001 --scaleB 6", problem(**FP8, a_scale=MX, b_scale=NVFP4, recipe="uniform")),
+        ("--batch_count 2 --lda 10 --stride_a 0 --stride_d 99", problem(batch=2, lda=10, stride_d=99)),
+        ("--batch_count 2 --stride_a 0 --any_stride", problem(batch=2, stride_a=0)),
+        ("--initialization rand_int", problem(recipe="rand_int")),
+        ("--initialization norm_dist", problem(recipe="uniform")),
+        ("\\\n  –transB T", problem(layout="NT")),
+    ],
+)
+def test_options_mean_what_they_mean_to_the_bench(only, options, expected):
+    assert only(f"{BENCH} {options}") == expected
+
+
+def test_a_command_can_be_given_alone():
+    assert parse_command("-m 8 -n 4 -k 64") == parse_command(f"./{BENCH}") == problem()
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("--gradient", "gradients"),
+        ("--amaxD", "amaxD"),
+        ("--use_e", "output E"),
+        ("--grouped_gemm -m 8 -n 4 -k 64", "grouped"),
+        ("--compute_type f16_r", "f16 accumulation"),
+        ("-r f32_r --compute_type f32_f16_r", "as f16"),
+        ("--scaleA 7", "E5M3"),
+        ("--c_type f32_r", "differs"),
+        ("-r f32_c --transA C", "conjugate"),
+        ("--activation_type sigmoid", "sigmoid"),
+        ("--trasnA T", "did you mean transa"),
+        ("--beta 1 --beta 2", "twice"),
+        ("--beta 1 $MORE", "'$MORE' belongs to no option"),
+    ],
+)
+def test_what_cannot_be_checked_is_listed_once_with_its_line(load, options, reason):
+    listing = load(f"{BENCH}\n\n{BENCH} {options}\n{BENCH} {options} --iters 3\n")
+    (entry,) = listing.unsupported
+    assert reason in entry.reason
+    assert (entry.line, entry.m, entry.n, entry.k, entry.batch) == (3, 8, 4, 64, 1)
+    assert (listing.problems, listing.listed) == ((problem(),), 3)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "hipblaslt-bench --api_method c -m 8 -n 4 -k 6",
+        "- { function: matmul, M: 8, N: 4, K: 6",
+        f"{HEADER}\n    N,N,0,1,8,4,6",
+        "    N,N,0,1,8,4,6",
+    ],
+)
+def test_a_log_that_was_cut_short_gives_no_made_up_problem(load, ending):
+    listing = load(f"{BENCH}\n{ending}")
+    assert (listing.problems, len(listing.unsupported)) == ((problem(),), 1)
+
+
+def test_output_adds_nothing_to_the_command_that_printed_it(only):
+    text = f"$ {BENCH} --initialization trig_float\nWinner:\n[0]:{HEADER}\n    {ROW}\n"
+    assert only(text) == problem(recipe="trig_float")
+
+
+def test_comments_and_talk_about_the_bench_are_no_problems(only):
+    assert only(f"hipblaslt-bench - runs\n# {BENCH} -r f32_r\nhipblaslt-bench --help\n{BENCH}") == problem()
+
+
+def test_a_script_may_call_the_bench_by_any_name(only):
+    assert only("#!/bin/sh\n$BENCH -m 8 -n 4 -k 64\n") == problem()
+
+
+def command(options):
+    return "hipblaslt-bench " + " ".join(f"-{'-' * (len(k) > 1)}{k} {v}" for k, v in options.items())
+
+
+def record(options):
+    return "- { function: matmul, " + ", ".join(f"{k}: {v}" for k, v in options.items()) + ", call_count: 2 }"
+
+
+def output(options, separator=","):
+    return f"[0]:{separator.join(options)}\n    {separator.join(map(str, options.values()))}"
+
+
+@given(
+    st.tuples(st.integers(0, 9999), st.integers(0, 9999), st.integers(0, 9999), st.integers(1, 4)),
+    st.sampled_from(["NN", "NT", "TN", "TT"]),
+    st.sampled_from(["f16", "bf16", "f32"]),
+    st.floats(-8, 8),
+    st.sampled_from(["", "[rank0]: ", "2026-01-02 10:00:00,123 INFO ", "\x1b[36m(Worker pid=7)\x1b[0m "]),
+    st.sampled_from([str, str.upper, str.lower]),
+)
+def test_every_form_of_one_call_gives_the_same_problem(only, size, layout, element, beta, prefix, case):
+    m, n, k, batch = size
+    options = {"transA": layout[0], "transB": layout[1], "batch_count": batch, "m": m, "n": n, "k": k}
+    options |= {"beta": beta, **{f"{x}_type": f"{element}_r" for x in "abcd"}, "compute_type": "f32_r"}
+    expected = problem(element, m=m, n=n, k=k, batch=batch, layout=layout, beta=beta)
+    for text in (command(options), record(options), output(options), output(options, ";")):
+        lines = ["Tuning run", *text.split("\n"), "", "done"]
+        assert only("\r\n".join(prefix + case(line) for line in lines)) == expected
+    for flow in (None, False):
+        rewritten = yaml.safe_dump([{"function": "matmul", **options}], default_flow_style=flow)
+        assert only(rewritten) == expected
