@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gemmcheck.errors import printable
+from gemmcheck.wording import table_lines
+
 if TYPE_CHECKING:
     from gemmcheck.importers.listing import Listing
     from gemmcheck.problems.problem import Problem
-
-Row = dict[str, Any]
 
 # The type, layout, size and recipe have their own columns.
 _IN_COLUMNS = ("m", "n", "k", "a_format", "b_format", "d_format", "layout", "compute", "recipe")
@@ -28,34 +29,25 @@ def problems(
     ] = None,
 ) -> None:
     """List the distinct problems of a suite, log, Tensile YAML or CSV, and those that cannot be checked."""
+    from gemmcheck.devices.library import find_device
     from gemmcheck.importers.suites import load_suite
     from gemmcheck.problems.targeting import is_open
 
     listing = load_suite(file, default_type=default_type)
-    reasons = _on_device(listing, hw) if hw is not None else dict.fromkeys(listing.problems)
+    to_check, skipped = (listing.problems, []) if hw is None else listing.settled_on(find_device(hw))
+    reasons = dict.fromkeys(to_check) | {entry.problem: entry.reason for entry in skipped}
     if as_json:
         rows = [_row(problem, reason) for problem, reason in reasons.items()]
         rows += [{"status": "unsupported", **asdict(entry)} for entry in listing.unsupported]
         typer.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
         typer.echo("\n".join([*_table(reasons), *_unsupported(listing), _summary(listing, reasons)]))
-    if any(is_open(problem) and not reason for problem, reason in reasons.items()):
+    typer.echo(printable(listing.how_read), err=as_json)
+    if any(map(is_open, to_check)):
         typer.echo("The file leaves fp8, bf8 or xf32 open; --hw settles it.", err=as_json)
 
 
-def _on_device(listing: "Listing", hw: str) -> dict["Problem", str | None]:
-    """Each problem as the device would run it, or else with the reason for skipping it."""
-    from gemmcheck.devices.library import find_device
-    from gemmcheck.problems.targeting import Skipped, on_device
-
-    device = find_device(hw)
-    settled = (on_device(problem, device) for problem in listing.problems)
-    return dict(
-        (each.problem, each.reason) if isinstance(each, Skipped) else (each, None) for each in settled
-    )
-
-
-def _row(problem: "Problem", skipped: str | None) -> Row:
+def _row(problem: "Problem", skipped: str | None) -> dict[str, Any]:
     from gemmcheck.problems.identity import problem_id
     from gemmcheck.problems.targeting import is_open
     from gemmcheck.problems.type_names import type_name
@@ -88,8 +80,7 @@ def _table(reasons: dict["Problem", str | None]) -> list[str]:
                 " ".join(_details(problem) + ([f"(skipped: {skipped})"] if skipped else [])),
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return table_lines(rows)
 
 
 def _details(problem: "Problem") -> list[str]:
@@ -118,4 +109,4 @@ def _summary(listing: "Listing", reasons: dict["Problem", str | None]) -> str:
     parts = ", ".join(
         f"{counts[name]} {name}" for name in ("to check", "skipped", "unsupported") if counts[name]
     )
-    return f"{listing.source_format}: {listing.listed} listed, {counts.total()} distinct ({parts})"
+    return f"{listing.listed} listed, {counts.total()} distinct ({parts})"

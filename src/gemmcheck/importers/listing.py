@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from gemmcheck.devices.device import Device
 from gemmcheck.problems.problem import Problem
+from gemmcheck.problems.targeting import Skipped, on_device
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,17 @@ class Listing:
     problems: tuple[Problem, ...]
     unsupported: tuple[Unsupported, ...]
     listed: int  # entries before duplicates were merged
+    remarks: tuple[str, ...] = ()  # what was inferred or ignored
+
+    @property
+    def how_read(self) -> str:
+        """One line that names the format, and what was inferred or ignored."""
+        return "; ".join((f"Read as {self.source_format}", *self.remarks))
+
+    def settled_on(self, device: Device) -> tuple[list[Problem], list[Skipped]]:
+        """The distinct problems as the device runs them, and those whose type it lacks."""
+        settled = dict.fromkeys(on_device(problem, device) for problem in self.problems)
+        return (
+            [entry for entry in settled if isinstance(entry, Problem)],
+            [entry for entry in settled if isinstance(entry, Skipped)],
+        )
