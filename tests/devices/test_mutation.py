@@ -8,10 +8,10 @@ from operator import getitem
 import pytest
 
 from gemmcheck.devices.audit import audit
+from gemmcheck.devices.audit.tracing import trace
 from gemmcheck.devices.finding import json_path, walk
 from gemmcheck.devices.hierarchy import read_hierarchy
 from gemmcheck.devices.library import SHIPPED, files_in
-from gemmcheck.devices.tracing import trace
 
 FILES = files_in(SHIPPED)
 

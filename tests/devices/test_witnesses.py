@@ -7,10 +7,10 @@ from fractions import Fraction
 import pytest
 import yaml
 
+from gemmcheck.devices.audit.tracing import trace
 from gemmcheck.devices.figures import figures_in
 from gemmcheck.devices.library import SHIPPED, find_device
 from gemmcheck.devices.matrix import operands_of
-from gemmcheck.devices.tracing import trace
 
 # Each unit's kind and size, written down apart from the package's own table.
 SCALES = {

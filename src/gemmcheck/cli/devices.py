@@ -8,6 +8,7 @@ import typer
 
 from gemmcheck.devices.finding import Finding
 from gemmcheck.errors import InputError, printable
+from gemmcheck.wording import counted, table_lines
 
 app = typer.Typer(help="List, show, validate and audit device files.", no_args_is_help=True)
 
@@ -26,7 +27,7 @@ def list_devices(targets: Targets = None) -> None:
     documents, findings = read_valid(_files(targets))
     devices = [read_device(path, document) for path, document in documents.items()]
     rows = [(d.key, d.name, ", ".join(d.aliases), " ".join(d.document.get("Formats", ()))) for d in devices]
-    _print(_table([("hw", "Name", "Aliases", "Formats"), *rows]))
+    _print(table_lines([("hw", "Name", "Aliases", "Formats"), *rows]))
     _print(map(str, findings))
     _exit_on(findings)
 
@@ -47,7 +48,7 @@ def validate(targets: Targets = None) -> None:
 
     files = _files(targets)
     findings = validation.validate(files)
-    _print([*map(str, findings), f"{_count(files, 'file')}, {_count(findings, 'finding')}"])
+    _print([*map(str, findings), f"{counted(len(files), 'file')}, {counted(len(findings), 'finding')}"])
     _exit_on(findings)
 
 
@@ -67,10 +68,9 @@ def audit(
     _print(map(str, result.findings))
     if summary := result.summary():
         rows = [(source, strength, str(n)) for source in summary for strength, n in summary[source].items()]
-        _print(_table([("Source", "Evidence", "Figures"), *rows]))
-    _print(
-        [f"{_count(files, 'file')}, {_count(result.figures, 'figure')}, {_count(result.findings, 'finding')}"]
-    )
+        _print(table_lines([("Source", "Evidence", "Figures"), *rows]))
+    totals = {"file": len(files), "figure": len(result.figures), "finding": len(result.findings)}
+    _print([", ".join(counted(count, noun) for noun, count in totals.items())])
     if output:
         write_audit_table(result, output)
     _exit_on(result.findings)
@@ -96,15 +96,6 @@ def _named(target: str) -> list[Path]:
     if path.suffix or path.name != target:
         raise InputError(f"{target}: no such file or folder")
     return [find_device_file(target)]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _count(things: Sequence[object], noun: str) -> str:
-    return f"{len(things)} {noun}{'s' * (len(things) != 1)}"
 
 
 def _print(lines: Iterable[str]) -> None:

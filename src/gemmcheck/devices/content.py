@@ -8,9 +8,9 @@ from itertools import chain
 
 from gemmcheck.devices.document import member, strings
 from gemmcheck.devices.finding import Fault, Json, Location, shown, walk
-from gemmcheck.devices.graph import order_and_circles
 from gemmcheck.devices.hierarchy import MEMORIES, UNITS
 from gemmcheck.devices.matrix import read_model
+from gemmcheck.devices.ordering import order_and_circles
 from gemmcheck.devices.prose import citations_in
 from gemmcheck.devices.schema import choice_fix
 from gemmcheck.errors import InputError
@@ -22,7 +22,7 @@ _OMIT = "give a sourced value, or leave the key out"
 
 def placeholder_faults(document: Json) -> Iterator[Fault]:
     stands_alone = member(document, dict, "MultiGpuSupport").get("MaxGpus") == 1
-    may_be_zero = [("Latency",), *[("InterconnectBandwidth",)] * stands_alone]
+    may_be_zero = [("Latency",), ("InterconnectBandwidth",)] if stands_alone else [("Latency",)]
     for location, value in walk(document):
         if any(isinstance(text, str) and _NOT_TEXT.search(text) for text in (*location[-1:], value)):
             yield location, "holds a control character", "remove it"

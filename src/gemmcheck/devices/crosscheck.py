@@ -23,6 +23,7 @@ class CrossCheck:
 
 
 def cross_checks(figures: Sequence[Figure], hierarchy: Hierarchy) -> Iterator[CrossCheck]:
+    """Each unit's rate held against the chip's peak, and each Total against its Counts."""
     rates = [
         (figure, rate) for figure in figures if figure.of_unit and (rate := figure.rate) and _is_work(rate)
     ]
@@ -60,7 +61,7 @@ def _same_work(rate: Throughput, peak: Throughput) -> bool:
 
 
 def _derives_from(peak: Figure, figure: Figure) -> bool:
-    """Such a peak is no second witness."""
+    """Whether the peak is computed from the figure, and so cannot confirm it."""
     return f"{{{figure.name}}}" in (peak.formula or "")
 
 

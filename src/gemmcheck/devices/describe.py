@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gemmcheck.devices.audit.tracing import strength_of
 from gemmcheck.devices.device import Device
-from gemmcheck.devices.hierarchy import Hierarchy, Memory, Throughput, Unit
+from gemmcheck.devices.hierarchy import Hierarchy, MemoryType, Throughput, Unit
 from gemmcheck.devices.matrix import UnitEntry
-from gemmcheck.devices.tracing import strength_of
 
 
 def describe(device: Device) -> Iterator[str]:
@@ -31,12 +31,12 @@ def describe(device: Device) -> Iterator[str]:
 def _model(device: Device, entry: UnitEntry) -> str:
     sources = device.document.get("Sources", {})
     cited = ", ".join(f"{key} ({strength_of(sources[key])})" for key in entry.citations if key in sources)
-    instruction = entry.instruction + ", not the default" * (not entry.default)
+    instruction = entry.instruction if entry.default else f"{entry.instruction}, not the default"
     return f"{' '.join(entry.inputs)} ({instruction}): {entry.model}; {entry.source}: {cited or 'uncited'}"
 
 
 def _tree(hierarchy: Hierarchy) -> Iterator[str]:
-    """A unit with several parents is opened under the first only."""
+    """The units as an indented tree. One with several parents is opened under the first only."""
     waiting, opened = [(hierarchy.chip, 0)] if hierarchy.chip else [], set()
     while waiting:
         name, depth = waiting.pop()
@@ -53,7 +53,7 @@ def _tree(hierarchy: Hierarchy) -> Iterator[str]:
 def _totals(hierarchy: Hierarchy) -> Iterator[str]:
     for name, unit in hierarchy.units.items():
         if name != hierarchy.chip:
-            yield f"{unit.total} x {name}" + " (the core)" * (name == hierarchy.core)
+            yield f"{unit.total} x {name}" + (" (the core)" if name == hierarchy.core else "")
     for name, memory in hierarchy.memories.items():
         if instances := hierarchy.instances(name):
             yield name + _memory(memory, instances)
@@ -66,22 +66,22 @@ def _peaks(device: Device) -> Iterator[str]:
     ):
         if peak := device.peak_flops(name, block_scaled):
             unit = "TOP/s" if name.startswith("i") else "TFLOP/s"
-            yield f"{name}{', block-scaled' * block_scaled}: {peak / 1e12:g} {unit}"
+            yield f"{name}{', block-scaled' if block_scaled else ''}: {peak / 1e12:g} {unit}"
 
 
 def _details(unit: Unit) -> str:
     clock = unit.performance.clock_mhz
-    return f", size {unit.size}" * (unit.size > 1) + (f", {clock:g} MHz" if clock else "")
+    return (f", size {unit.size}" if unit.size > 1 else "") + (f", {clock:g} MHz" if clock else "")
 
 
 def _rate(rate: Throughput) -> str:
     return f"{' '.join(rate.labels) or 'Rate'}: {rate.rate:g} {rate.unit} ({rate.source})"
 
 
-def _memory(memory: Memory, instances: int) -> str:
+def _memory(memory: MemoryType, instances: int) -> str:
     parts = [_capacity(memory.size_kib * instances)] if memory.size_kib else []
     if memory.bandwidth_gbs:
-        parts.append(f"{instances} x " * (instances > 1) + f"{memory.bandwidth_gbs:g} GB/s")
+        parts.append((f"{instances} x " if instances > 1 else "") + f"{memory.bandwidth_gbs:g} GB/s")
     return f": {', '.join(parts)}" if parts else ""
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from gemmcheck.devices.audit.tracing import Peak, dense_peaks
 from gemmcheck.devices.document import key_of
 from gemmcheck.devices.finding import Json
 from gemmcheck.devices.hierarchy import Hierarchy, read_hierarchy
-from gemmcheck.devices.matrix import Scaling, UnitEntry, operands_of, read_unit_entry
-from gemmcheck.devices.tracing import dense_peaks
+from gemmcheck.devices.matrix import BlockScaling, UnitEntry, operands_of, read_unit_entry
 from gemmcheck.matrix_units.model import UnitModel
 
 # The Precision under which each format's peak is listed.
@@ -30,7 +30,7 @@ class Device:
     hierarchy: Hierarchy = field(compare=False, repr=False)
     document: Json = field(compare=False, repr=False)
 
-    def unit_for(self, a_format: str, b_format: str, scaling: Scaling | None = None) -> UnitModel | None:
+    def unit_for(self, a_format: str, b_format: str, scaling: BlockScaling | None = None) -> UnitModel | None:
         """The model of the default instruction: the first Measured one that fits, or else the first."""
         wanted = {(a_format, scaling), (b_format, scaling)}
         fitting = [entry for entry in self.units if entry.default and wanted <= entry.operands]
@@ -38,6 +38,11 @@ class Device:
 
     def peak_flops(self, format: str, block_scaled: bool = False) -> float | None:
         """The chip's dense peak per second with fp32 accumulation; None unless the audit can vouch for it."""
+        peak = self.peak(format, block_scaled)
+        return peak.flops if peak else None
+
+    def peak(self, format: str, block_scaled: bool = False) -> Peak | None:
+        """That peak, with the name of the figure that gives it."""
         return self._peaks.get(self.peak_precision(format, block_scaled) or "")
 
     def peak_precision(self, format: str, block_scaled: bool = False) -> str | None:
@@ -52,7 +57,7 @@ class Device:
         return next((precision for precision in precisions if precision in self._peaks), None)
 
     @cached_property
-    def _peaks(self) -> dict[str, float | None]:
+    def _peaks(self) -> dict[str, Peak | None]:
         return dense_peaks(self.document, self.hierarchy)
 
 

@@ -21,6 +21,7 @@ class _Object(dict[str, Json]):
 
 
 def read_document(path: Path) -> Json:
+    """The file's JSON, unvalidated. Raises FaultError if there is none."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -51,7 +51,7 @@ class Performance:
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryType:
     size_kib: int | None
     bandwidth_gbs: float | None
     bus_bits: int | None
@@ -74,7 +74,7 @@ class Hierarchy:
     chip: str | None
     core: str | None
     units: Mapping[str, Unit]  # parents before their subunits
-    memories: Mapping[str, Memory]
+    memories: Mapping[str, MemoryType]
 
     def instances(self, memory: str) -> int | None:
         """How many of a memory the chip has; None unless exactly one unit lists it."""
@@ -85,7 +85,7 @@ class Hierarchy:
 def read_hierarchy(document: Json) -> Hierarchy:
     core = document.get("CoreSubsystem", {})
     memories = {
-        name: Memory(
+        name: MemoryType(
             _optional(int, entry, "Size"),
             _optional(float, entry, "MaxMemoryBandwidth"),
             _optional(int, entry, "maxBusWidth"),

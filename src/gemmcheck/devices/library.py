@@ -62,10 +62,10 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def load_device(path: Path) -> Device:
-    """Validates the file first, unless it is byte for byte one that the tests have validated."""
+    """The device in that file, which is validated first unless it is byte for byte a shipped one."""
     if not _is_as_shipped(path) and (findings := validate([path])):
-        more = f" (`gemmcheck devices validate` lists all {len(findings)} findings)" * (len(findings) > 1)
-        raise InputError(f"{findings[0]}{more}")
+        more = f" (`gemmcheck devices validate` lists all {len(findings)} findings)"
+        raise InputError(f"{findings[0]}{more if len(findings) > 1 else ''}")
     return read_device(path, read_document(path))
 
 

@@ -7,10 +7,10 @@ from gemmcheck.devices.finding import Json
 from gemmcheck.devices.prose import sentences_of
 from gemmcheck.matrix_units.model import UnitModel
 
-Scaling = tuple[str, int]  # scale format, block
-Operand = tuple[str, Scaling | None]
+BlockScaling = tuple[str, int]  # scale format, block
+UnitInput = tuple[str, BlockScaling | None]  # element format, and its scaling
 
-_BLOCK_SCALED: dict[str, tuple[tuple[str, ...], Scaling]] = {
+_BLOCK_SCALED: dict[str, tuple[tuple[str, ...], BlockScaling]] = {
     "mxfp8": (("e4m3", "e5m2"), ("e8m0", 32)),
     "mxfp6": (("e2m3", "e3m2"), ("e8m0", 32)),
     "mxfp4": (("e2m1",), ("e8m0", 32)),
@@ -40,11 +40,11 @@ class UnitEntry:
     citations: tuple[str, ...]  # keys of the file's Sources
 
     @property
-    def operands(self) -> frozenset[Operand]:
+    def operands(self) -> frozenset[UnitInput]:
         return operands_of(self.inputs)
 
 
-def operands_of(names: Iterable[str]) -> frozenset[Operand]:
+def operands_of(names: Iterable[str]) -> frozenset[UnitInput]:
     """Each element format that the names stand for, with its scaling."""
     expanded = (_BLOCK_SCALED.get(name, ((name,), None)) for name in names)
     return frozenset((element, scaling) for elements, scaling in expanded for element in elements)

@@ -42,7 +42,7 @@ def own_copy(original: Path, folder: Path) -> Path:
 
 
 def record(measurement: Measurement, original: Path, folder: Path) -> Path:
-    """Put it first in the copy, where it takes precedence. All that the copy held stays."""
+    """Put the measurement first in the user's copy, where it takes precedence, and return that file."""
     own_copy(original, folder)
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):

@@ -21,11 +21,12 @@ class Sentence:
 
 
 def citations_in(text: str) -> tuple[str, ...]:
+    """The keys that the text cites in square brackets."""
     return tuple(key.strip() for group in _CITATION.findall(text) for key in group.split(","))
 
 
 def sentences_of(entry: Json) -> list[Sentence]:
-    """Those in an entry's own Evidence and description."""
+    """The sentences of an entry's own Evidence and description."""
     texts = [*entry.get("Evidence", ()), entry.get("Description") or entry.get("description", "")]
     return [
         Sentence(part, citations_in(part)) for text in texts for part in _SENTENCE_END.split(text) if part

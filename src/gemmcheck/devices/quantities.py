@@ -63,7 +63,7 @@ MEASURES = {spelling: (kind, one) for spelling, kind, one in _spellings()}
 
 
 def quantity(value: Fraction, unit: str) -> Quantity:
-    """A unit that is not in MEASURES is a noun, such as lanes, and only counts."""
+    """The value in base units. A unit that is not in MEASURES, such as lanes, only counts."""
     return Quantity(value) * MEASURES[unit][1] if unit in MEASURES else Quantity(value)
 
 

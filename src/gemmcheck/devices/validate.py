@@ -19,7 +19,7 @@ from gemmcheck.devices.legacy import legacy_faults
 from gemmcheck.devices.schema import UNKNOWN_KEY, schema_faults
 
 MAX_DEPTH = 16
-_Claim = tuple[str, str]  # a kind of thing that only one file may have, and its value
+_UniqueKey = tuple[str, str]  # a kind of thing that only one file may have, and its value
 
 
 def validate(paths: Sequence[Path]) -> list[Finding]:
@@ -83,23 +83,23 @@ def _device_faults(document: Json) -> list[Fault]:
 
 
 def _duplicates(documents: dict[Path, Json]) -> Iterator[Finding]:
-    """Files that describe one device twice, or lay claim to the same name."""
-    owners: dict[_Claim, Path] = {}
+    """Files that describe one device twice, or use the same name."""
+    owners: dict[_UniqueKey, Path] = {}
     # Stems go first, so that it is the alias that is blamed for a clash with one.
-    claims: list[tuple[Path, _Claim, Location, str]]
-    claims = [(path, ("lookup", identity(path)), (), "device") for path in documents]
-    claims += [(path, *claim) for path, document in documents.items() for claim in _claims(path, document)]
+    keys: list[tuple[Path, _UniqueKey, Location, str]]
+    keys = [(path, ("lookup", identity(path)), (), "device") for path in documents]
+    keys += [(path, *key) for path, document in documents.items() for key in _unique_keys(path, document)]
     blamed = set()
-    for path, claim, location, what in claims:
-        if claim not in owners:
-            owners[claim] = path
+    for path, key, location, what in keys:
+        if key not in owners:
+            owners[key] = path
         elif (path, what) not in blamed:
             blamed.add((path, what))
-            message = f"duplicate {what}, already in {owners[claim]}"
+            message = f"duplicate {what}, already in {owners[key]}"
             yield finding_in(path, (location, message, "keep one; list a device's other names in Aliases"))
 
 
-def _claims(path: Path, document: Json) -> Iterator[tuple[_Claim, Location, str]]:
+def _unique_keys(path: Path, document: Json) -> Iterator[tuple[_UniqueKey, Location, str]]:
     for alias in strings(document, "Aliases"):
         if fold(alias) != identity(path):
             yield ("lookup", fold(alias)), ("Aliases",), f"alias {shown(alias)}"

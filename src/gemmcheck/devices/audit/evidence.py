@@ -38,7 +38,7 @@ class _Mention:
         return self.value if not noun or (self.rest.startswith(noun) and not ends.isalnum()) else None
 
 
-class Testimony:
+class CitedSentences:
     """What the sentences of one entry say about its figures.
 
     The cited sentences that are about a figure must agree on one value, so no other value can pass for it.
@@ -68,7 +68,7 @@ class Testimony:
         message = (
             "is in a sentence that cites no source" if uncited else "is in no sentence that cites a source"
         )
-        naming = f' and the words "{figure.words}"' * bool(figure.words)
+        naming = f' and the words "{figure.words}"' if figure.words else ""
         fix = f'add a sentence with "{figure.stated}"{naming} to {where}, citing a [key] of Sources'
         return figure.location, f"{figure.source} {figure.stated} {message}", fix
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmcheck.devices.audit.tracing import STRENGTHS, TracedFigure, trace
 from gemmcheck.devices.document import key_of
 from gemmcheck.devices.finding import Finding, finding_in, json_path
 from gemmcheck.devices.hierarchy import read_hierarchy
-from gemmcheck.devices.tracing import STRENGTHS, Trace, trace
 from gemmcheck.devices.validate import read_valid
 
 
@@ -45,7 +45,7 @@ class Audit:
 
 
 def audit(paths: Sequence[Path]) -> Audit:
-    """An invalid file gives its findings, and no figures."""
+    """Every figure of these files with its evidence, and every finding. An invalid file has no figures."""
     documents, findings = read_valid(paths)
     figures = []
     for path, document in documents.items():
@@ -55,7 +55,7 @@ def audit(paths: Sequence[Path]) -> Audit:
     return Audit(figures, findings)
 
 
-def _row(path: Path, traced: Trace) -> AuditedFigure:
+def _row(path: Path, traced: TracedFigure) -> AuditedFigure:
     figure = traced.figure
     return AuditedFigure(
         device=str(key_of(path)),

@@ -9,14 +9,15 @@ from gemmcheck.devices.finding import FaultError, shown
 from gemmcheck.devices.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 from gemmcheck.devices.schema import choice_fix
 
-_TERM = re.compile(r"([*/])\s*\{([^{}]+)\}\s*")
+_FACTOR = re.compile(r"([*/])\s*\{([^{}]+)\}\s*")
 _EXAMPLE = '"{SM.FP16 Dense} * {SM.Total} * {Chip.ClockRate}"'
 _MOST_ROUNDING = Fraction(1, 200)
 
-Term = tuple[str, Figure]  # * or /, and its operand
+Factor = tuple[str, Figure]  # * or /, and its operand
 
 
-def terms_of(figure: Figure, named: Mapping[str, Sequence[Figure]]) -> list[Term]:
+def factors_of(figure: Figure, named: Mapping[str, Sequence[Figure]]) -> list[Factor]:
+    """The figures that a Derived figure's formula multiplies and divides by."""
     key = shown(figure.location[-1])
     if figure.formula is None:
         fix = f'add "Derivations": {{{key}: ...}} beside it, with a formula like {_EXAMPLE}'
@@ -24,16 +25,16 @@ def terms_of(figure: Figure, named: Mapping[str, Sequence[Figure]]) -> list[Term
     if figure.source != "Derived":
         raise FaultError(f"a {figure.source} figure has a formula", 'drop it, or say "Source": "Derived"')
     text = f"*{figure.formula}"
-    if _TERM.sub("", text):
+    if _FACTOR.sub("", text):
         fix = f"join figures of this file by * and / alone, as in {_EXAMPLE}; a constant goes in Figures"
         raise FaultError(f"cannot read the formula {shown(figure.formula)}", fix)
-    return [(operator, _operand(name.strip(), named)) for operator, name in _TERM.findall(text)]
+    return [(operator, _operand(name.strip(), named)) for operator, name in _FACTOR.findall(text)]
 
 
-def recompute(figure: Figure, terms: Sequence[Term]) -> Fraction:
+def recompute(figure: Figure, factors: Sequence[Factor]) -> Fraction:
     """The formula's result in the figure's unit, if the figure is a fair rounding of it."""
     result = Quantity(Fraction(1))
-    for operator, operand in terms:
+    for operator, operand in factors:
         result = result * operand.quantity if operator == "*" else result / operand.quantity
     if result.powers != figure.quantity.powers:
         message = f"the formula gives {result.dimension}, but {figure.stated} is {figure.quantity.dimension}"

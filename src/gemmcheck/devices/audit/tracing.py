@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
 
+from gemmcheck.devices.audit.evidence import CitedSentences
+from gemmcheck.devices.audit.formulas import Factor, factors_of, recompute
 from gemmcheck.devices.crosscheck import cross_checks, per_chip
-from gemmcheck.devices.evidence import Testimony
 from gemmcheck.devices.figures import Figure, figures_in
 from gemmcheck.devices.finding import Fault, FaultError, Json, Location, shown, walk
-from gemmcheck.devices.formulas import Term, recompute, terms_of
-from gemmcheck.devices.graph import order_and_circles
 from gemmcheck.devices.hierarchy import Hierarchy
+from gemmcheck.devices.ordering import order_and_circles
 from gemmcheck.devices.prose import Sentence, sentences_of
 
 # Strongest first.
@@ -20,7 +20,7 @@ STRENGTHS = ("definition", "vendor", "vendor copy", "own measurement", "third pa
 
 
 @dataclass(frozen=True)
-class Trace:
+class TracedFigure:
     figure: Figure
     strength: str = "untraced"
     citations: tuple[str, ...] = ()
@@ -34,7 +34,13 @@ class Trace:
         return self.strength != "untraced" and not self.disputed
 
 
-def trace(document: Json, hierarchy: Hierarchy) -> tuple[list[Trace], list[Fault]]:
+@dataclass(frozen=True)
+class Peak:
+    flops: float  # operations per second
+    figure: str  # its name in the audit
+
+
+def trace(document: Json, hierarchy: Hierarchy) -> tuple[list[TracedFigure], list[Fault]]:
     """A trace for each figure in the order of the file, and what is wrong with them."""
     figures = list(figures_in(document))
     tracer = _Tracer(document, hierarchy, figures)
@@ -44,19 +50,20 @@ def trace(document: Json, hierarchy: Hierarchy) -> tuple[list[Trace], list[Fault
     return list(tracer.traces.values()), [*tracer.faults, *_stray_derivations(document, tracer.traces)]
 
 
-def dense_peaks(document: Json, hierarchy: Hierarchy) -> dict[str, float | None]:
-    """Operations per second by Precision, from the matrix units if they have it; None where it is unsound."""
-    peaks: dict[str, float | None] = {}
+def dense_peaks(document: Json, hierarchy: Hierarchy) -> dict[str, Peak | None]:
+    """The chip's peak by Precision, that of the matrix units if they have it; None where it is unsound."""
+    peaks: dict[str, Peak | None] = {}
     rates = [(traced, rate) for traced in trace(document, hierarchy)[0] if (rate := traced.figure.rate)]
     for traced, rate in sorted(rates, key=lambda pair: pair[1].vector):
         on_chip = hierarchy.chip and traced.figure.of_unit == hierarchy.chip
         if on_chip and rate.precision and not rate.sparse and rate.accumulator != "FP16":
             value = per_chip(traced.figure, hierarchy) if traced.sound else None
-            peaks.setdefault(rate.precision, float(value) if value else None)
+            peaks.setdefault(rate.precision, Peak(float(value), traced.figure.name) if value else None)
     return peaks
 
 
 def strength_of(source: Json) -> str:
+    """Which of STRENGTHS an entry of Sources has."""
     if source["SeenAs"] == "relay":
         return "relayed"
     if source["Kind"] == "primary":
@@ -68,7 +75,7 @@ class _Tracer:
     def __init__(self, document: Json, hierarchy: Hierarchy, figures: Sequence[Figure]) -> None:
         self._document, self._hierarchy, self._figures = document, hierarchy, figures
         self._sources = document.get("Sources", {})
-        self.traces = {figure.location: Trace(figure) for figure in figures}
+        self.traces = {figure.location: TracedFigure(figure) for figure in figures}
         self.faults: list[Fault] = []
 
     def trace_stated(self) -> None:
@@ -76,18 +83,20 @@ class _Tracer:
         for figure in self._figures:
             by_entry[figure.entry].append(figure)
         for entry, figures in by_entry.items():
-            testimony = Testimony(
+            sentences = CitedSentences(
                 sentences_of(reduce(getitem, entry, self._document)), figures, self._sources
             )
             for figure in figures:
-                if self._is_definition(figure) and not testimony.cited(figure):
-                    self.traces[figure.location] = Trace(figure, "definition")
+                if self._is_definition(figure) and not sentences.cited(figure):
+                    self.traces[figure.location] = TracedFigure(figure, "definition")
                 elif not _is_derived(figure):
-                    self._record(figure, testimony.support(figure))
+                    self._record(figure, sentences.support(figure))
 
     def trace_derived(self) -> None:
         formulas = self._formulas()
-        needs = {location: [operand.location for _, operand in terms] for location, terms in formulas.items()}
+        needs = {
+            location: [operand.location for _, operand in factors] for location, factors in formulas.items()
+        }
         order, circles = order_and_circles(needs)
         for circle in circles:
             names = " < ".join(self.traces[location].figure.name for location in circle)
@@ -118,7 +127,7 @@ class _Tracer:
 
     def _is_definition(self, figure: Figure) -> bool:
         """A chip is one chip, and a unit's Size of 1 only spells out the default."""
-        keys = [("Size",), *[("Count",)] * (figure.of_unit == self._hierarchy.chip)]
+        keys = [("Size",), ("Count",)] if figure.of_unit == self._hierarchy.chip else [("Size",)]
         return bool(figure.of_unit) and figure.location[3:] in keys and figure.value == 1
 
     def _record(self, figure: Figure, support: list[Sentence] | Fault) -> None:
@@ -127,16 +136,18 @@ class _Tracer:
             return
         keys = tuple(dict.fromkeys(key for said in support for key in said.cites if key in self._sources))
         strongest = min((strength_of(self._sources[key]) for key in keys), key=STRENGTHS.index)
-        self.traces[figure.location] = Trace(figure, strongest, keys, " ".join(said.text for said in support))
+        self.traces[figure.location] = TracedFigure(
+            figure, strongest, keys, " ".join(said.text for said in support)
+        )
 
-    def _formulas(self) -> dict[Location, list[Term]]:
+    def _formulas(self) -> dict[Location, list[Factor]]:
         named = defaultdict(list)
         for figure in self._figures:
             named[figure.name].append(figure)
         formulas = {}
         for figure in filter(_is_derived, self._figures):
             try:
-                formulas[figure.location] = terms_of(figure, named)
+                formulas[figure.location] = factors_of(figure, named)
             except FaultError as error:
                 self.faults.append(error.at(figure.location))
         return formulas
@@ -146,7 +157,7 @@ def _is_derived(figure: Figure) -> bool:
     return figure.source == "Derived" or figure.formula is not None
 
 
-def _stray_derivations(document: Json, traces: dict[Location, Trace]) -> Iterator[Fault]:
+def _stray_derivations(document: Json, traces: dict[Location, TracedFigure]) -> Iterator[Fault]:
     for location, value in walk(document):
         is_formula = location[-2:-1] == ("Derivations",) and isinstance(value, str)
         if is_formula and (*location[:-2], location[-1]) not in traces:
