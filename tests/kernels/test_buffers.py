@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.kernels.buffers import holds_sentinel, laid_out, placement_of
-from gemmcheck.outputs.output import Overrun
+from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import LAYOUTS, Problem
 from gemmcheck.problems.recipes.inputs import generate
 

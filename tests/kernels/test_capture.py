@@ -126,7 +126,7 @@ def test_an_unattended_run_needs_its_gpu(config, insists):
         {"hw": "gfx950", "suite": "quick", "print_max": 4, "run_id": "x", "kernel": kernel} | config
     ).kernel
     assert [spec.name for spec in specs] == ["torch", "k", "torch+cpu", "f.f+numpy", "host"]
-    assert ["gpu" in parse_kernel(spec.text).options for spec in specs] == [insists] * 2 + [False] * 3
+    assert ["gpu" in parse_kernel(spec.text).options for spec in specs] == [True, insists] + [False] * 3
 
 
 def test_a_captured_crash_and_declaration_reach_the_rows(pipeline, script):

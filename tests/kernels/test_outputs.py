@@ -7,8 +7,9 @@ import pytest
 from gemmcheck.devices.library import find_device
 from gemmcheck.files.digests import file_digest
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
+from gemmcheck.outputs.evidence import Evidence, Launch, Overrun
 from gemmcheck.outputs.failure import KernelError, read_failure
-from gemmcheck.outputs.output import Evidence, Launch, Output, Overrun, read_output, tensors_digest
+from gemmcheck.outputs.output import Output, read_output, tensors_digest
 from gemmcheck.outputs.site import Site
 from gemmcheck.outputs.speed import speed_of
 from gemmcheck.problems.identity import problem_id
@@ -45,8 +46,8 @@ def test_other_inputs_problems_and_devices_are_refused(kit, captured, gfx950):
         assert failure.value.kind == kind
 
 
-@pytest.mark.parametrize("edit", ["d", "time", "no evidence"])
-def test_an_edited_capture_is_only_supplied(kit, captured, gfx950, edit):
+@pytest.mark.parametrize("edit", ["d", "time", "note", "gemmcheck.seal", "gemmcheck.evidence"])
+def test_an_edited_capture_is_refused(kit, captured, gfx950, edit):
     file = read_tensors(captured[0])
     tensors, metadata = dict(file.tensors), dict(file.metadata)
     if edit == "d":
@@ -55,9 +56,19 @@ def test_an_edited_capture_is_only_supplied(kit, captured, gfx950, edit):
         metadata["gemmcheck.evidence"] = json.dumps(
             json.loads(metadata["gemmcheck.evidence"]) | {"seconds": 1}
         )
+    elif edit == "note":
+        metadata["ci_job"] = "1234"
     else:
-        metadata = {"origin": "measured", "architecture": "gfx950"}
+        del metadata[edit]
     write_tensors(captured[0], tensors, metadata)
+    with pytest.raises(KernelError, match="changed after it was captured") as failure:
+        read_output(captured[0], kit.problem(), "abc", gfx950)
+    assert failure.value.kind == "broken_seal"
+
+
+def test_a_plain_file_that_claims_a_gpu_is_only_supplied(kit, captured, gfx950):
+    claims = {"origin": "measured", "architecture": "gfx950"}
+    write_tensors(captured[0], {"d": np.ones((24, 20), np.float32)}, claims)
     output = read_output(captured[0], kit.problem(), "abc", gfx950)
     assert (output.origin, output.evidence) == ("supplied", None)
 

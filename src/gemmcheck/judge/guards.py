@@ -13,7 +13,7 @@ from gemmcheck.judge.judging import Judge, output_format
 from gemmcheck.judge.result import Result
 from gemmcheck.kernels.buffers import holds_sentinel
 from gemmcheck.limits.compare import compare
-from gemmcheck.outputs.output import Overrun
+from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.verdicts import Cause
 
 

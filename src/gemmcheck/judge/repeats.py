@@ -10,7 +10,8 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.guards import overrun_cause, place_in, with_unwritten
 from gemmcheck.judge.judging import WORST_KEPT, Judge
 from gemmcheck.judge.result import Result
-from gemmcheck.outputs.output import Launch, Output
+from gemmcheck.outputs.evidence import Launch
+from gemmcheck.outputs.output import Output
 from gemmcheck.verdicts import VERDICTS, Cause, worst
 
 _LISTED = 8

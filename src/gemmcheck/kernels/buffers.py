@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array, Format, format_of
-from gemmcheck.outputs.output import Overrun
+from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.storage import storage_of
 

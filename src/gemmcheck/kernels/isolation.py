@@ -13,8 +13,8 @@ from typing import Any
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
-from gemmcheck.outputs.output import Launch
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.buffers import Laid, Placement
-from gemmcheck.outputs.output import Overrun
+from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from gemmcheck.devices.device import Device
@@ -12,9 +13,10 @@ from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT
 from gemmcheck.kernels.isolation import Request, Worker
 from gemmcheck.kernels.padding import padded_problem, padded_tensors
 from gemmcheck.kernels.spec import KernelSpec, parse_kernel
+from gemmcheck.outputs.evidence import Evidence
 from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
 from gemmcheck.outputs.origins import Origin
-from gemmcheck.outputs.output import Evidence, Output
+from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
@@ -59,7 +61,14 @@ class Kernel:
         reply = self.worker.ask(request)
         origin = self._origin_at(reply.site)
         seconds = reply.seconds if origin == "measured" else None
-        evidence = replace(evidence, launches=reply.launches, seconds=seconds)
+        evidence = replace(
+            evidence,
+            launches=reply.launches,
+            seconds=seconds,
+            made_at=datetime.now(UTC).isoformat(timespec="microseconds"),
+            kernel=self.spec.name,
+            cpu_fallback=self.spec.kind == "function" and self.spec.needs_gpu and origin == "host",
+        )
         d, *variants = (result[..., : problem.m, : problem.n] for result in reply.results)
         return Output(d, origin, reply.site, None, evidence, tuple(variants))
 

@@ -43,7 +43,7 @@ class KernelSpec:
         return self.is_real and not self.options & {"cpu", "numpy"}
 
     def insisting_on_gpu(self) -> "KernelSpec":
-        """For unattended runs, where a broken driver must not pass on the CPU. It keeps its name."""
+        """The kernel with +gpu, unless it is meant for a CPU. It keeps its name."""
         return parse_kernel(f"{self.text}+gpu") if self.needs_gpu and "gpu" not in self.options else self
 
     def declare(self, problem: Problem, device: Device | None) -> Problem:
@@ -79,8 +79,11 @@ def parse_kernel(text: str) -> KernelSpec:
     return KernelSpec(text.strip(), name or usual_name, kind, target, frozenset(options))
 
 
-def parse_kernels(texts: Iterable[str]) -> tuple[KernelSpec, ...]:
-    """Each text may list several, with commas between them; a comma inside quotes is kept."""
+def parse_kernels(texts: Iterable[str], unattended: bool = False) -> tuple[KernelSpec, ...]:
+    """The kernels of a run or a capture. Each text may list several; a comma inside quotes is kept.
+
+    So that a broken driver cannot pass, `torch` insists on a GPU, and so do all others if `unattended`.
+    """
     parts = (part for text in texts for part in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", text))
     specs: dict[str, KernelSpec] = {}
     for spec in (parse_kernel(part) for part in parts if part.strip()):
@@ -88,7 +91,7 @@ def parse_kernels(texts: Iterable[str]) -> tuple[KernelSpec, ...]:
             raise InputError(
                 f"kernels {first.text!r} and {spec.text!r} are both called {spec.name}; start one with NAME="
             )
-    return tuple(specs.values())
+    return tuple(s.insisting_on_gpu() if unattended or s.kind == "torch" else s for s in specs.values())
 
 
 def _what_runs(text: str) -> tuple[Kind, tuple[str, ...], str]:

@@ -24,8 +24,9 @@ from gemmcheck.kernels.memories import NumpyMemory, open_torch
 from gemmcheck.kernels.pytorch import prepare_environment, torch_runner
 from gemmcheck.kernels.runner import Runner, Task
 from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
-from gemmcheck.outputs.output import Launch, as_result, tensors_digest
+from gemmcheck.outputs.output import as_result, tensors_digest
 from gemmcheck.outputs.site import CPU, Site
 
 

@@ -1,5 +1,6 @@
 """An output file: the tensor `d`, and what is known of where it came from."""
 
+import filecmp
 import hashlib
 import json
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array
 from gemmcheck.formats.safetensors_file import write_safetensors
 from gemmcheck.formats.tensor_files import TensorFile, read_tensors, write_tensors
+from gemmcheck.outputs.evidence import Evidence, Launch, parse_evidence
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.origins import STAND_INS, Origin, stated_origin
 from gemmcheck.outputs.site import Site
@@ -22,41 +24,6 @@ from gemmcheck.problems.problem import Problem
 SUFFIX = ".safetensors"
 _EVIDENCE = "gemmcheck.evidence"
 _SEAL = "gemmcheck.seal"  # the digest of the tensors and the evidence, so that neither outlives an edit
-
-
-@dataclass(frozen=True)
-class Overrun:
-    """How many elements outside D were written, and how far out."""
-
-    before: int = 0
-    after: int = 0
-    between: int = 0  # in the gaps that ldd and stride_d leave
-    reach_before: int = 0
-    reach_after: int = 0
-
-    def __bool__(self) -> bool:
-        return bool(self.before or self.after or self.between)
-
-
-@dataclass(frozen=True)
-class Launch:
-    """One repeat."""
-
-    result: int = 0  # which of the output's distinct results it gave
-    overrun: Overrun | None = None  # None where D had no sentinel and no guard bands
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What running a kernel shows beyond D."""
-
-    problem: str  # its id
-    compute: str | None  # the arithmetic in force: the problem's own, or the kernel's
-    reduction: str | None
-    launches: tuple[Launch, ...] = (Launch(),)
-    seconds: float | None = None  # the median of several launches, on a GPU
-    made_from: str | None = None  # by which a capture knows its own work
-    run_as: str | None = None  # the size and layout that ran, if the problem had to be padded or copied
 
 
 @dataclass(frozen=True)
@@ -86,6 +53,11 @@ class Output:
     def tensors(self) -> dict[str, Array]:
         return {_result_name(index): result for index, result in enumerate(self.results)}
 
+    @property
+    def results_sha256(self) -> str:
+        """The digest of the results alone, which two runs of a deterministic kernel share."""
+        return tensors_digest({_result_name(index): result for index, result in enumerate(self.results)})
+
     def write(self, path: Path) -> None:
         tensors = self.tensors
         stated = {"origin": self.origin, "inputs_sha256": self.inputs_sha256, **asdict(self.site)}
@@ -99,19 +71,23 @@ class Output:
 def read_output(
     path: Path, problem: Problem, inputs_sha256: str | None, device: Device | None = None
 ) -> Output:
-    """Raises InputError, naming the file, unless it holds an output of this problem and no other GPU's."""
+    """The output in a kernel's folder. Raises InputError unless it is this problem's and this kernel's."""
     file = read_tensors(path)
     output = output_in(path, file, _result(path, file, problem), inputs_sha256, device)
     if output.evidence and output.evidence.problem != problem_id(problem):
         other = output.evidence.problem
         raise KernelError("other_inputs", f"{path}: was computed for another problem, {other}")
+    if output.evidence and (kernel := output.evidence.kernel) and kernel != path.parent.name:
+        original = path.parent.parent / kernel / path.name  # gone, if the folder was only renamed
+        if original.is_file() and filecmp.cmp(original, path, shallow=False):
+            raise KernelError("other_kernel", f"{path}: is a copy of the output of kernel {kernel}")
     return output
 
 
 def output_in(
     path: Path, file: TensorFile, d: Array, inputs_sha256: str | None, device: Device | None
 ) -> Output:
-    """`d` with all else that its file holds. Raises KernelError for other inputs or another GPU."""
+    """`d` with all else that its file holds. Raises KernelError for other inputs, another GPU or an edit."""
     if inputs_sha256 and file.metadata.get("inputs_sha256", inputs_sha256) != inputs_sha256:
         raise KernelError("other_inputs", f"{path}: was computed from other inputs than this problem's")
     site = Site(**{name: file.metadata.get(name) for name in vars(Site())})
@@ -176,14 +152,11 @@ def _result(path: Path, file: TensorFile, problem: Problem) -> Array:
 def _sealed_evidence(path: Path, file: TensorFile) -> Evidence | None:
     metadata = dict(file.metadata)
     seal = metadata.pop(_SEAL, None)
-    if seal is None or seal != tensors_digest(file.tensors, metadata):
+    if seal is None and _EVIDENCE not in metadata:
         return None
+    if seal != tensors_digest(file.tensors, metadata):
+        raise KernelError("broken_seal", f"{path}: was changed after it was captured; capture it again")
     try:
-        stated = json.loads(metadata[_EVIDENCE])
-        launches = tuple(
-            Launch(launch["result"], launch["overrun"] and Overrun(**launch["overrun"]))
-            for launch in stated["launches"]
-        )
-        return Evidence(**stated | {"launches": launches})
+        return parse_evidence(metadata[_EVIDENCE])
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{path}: was captured by another version of gemmcheck; capture it again") from None
