@@ -92,6 +92,9 @@ def test_a_tensilelite_dump_takes_its_shape_from_the_bench_command(check, tmp_pa
     assert (status, "Not used: 'tensor_C.bin'" in printed) == (1, True)
     status, printed = check(str(tmp_path), f"--problem={command.replace('64', '32')}")
     assert (status, "3,072 bytes" in printed, "1,536" in printed) == (2, True, True)
+    C[:, 0].tofile("tensor_bias.bin")
+    status, printed = check(str(tmp_path), f"--problem={command} --beta 2")
+    assert (status, "no use for tensor_bias.bin" in printed) == (2, True)
 
 
 @pytest.mark.parametrize("bench_type", ["f32_r", "f64_r --compute_type f64_r"])
@@ -158,8 +161,90 @@ def test_a_complex_alpha_vector_keeps_its_imaginary_part(check):
 def test_a_file_may_hold_the_activations_arguments(check):
     tensors = {"a": A, "b": B, "d": np.clip(A @ B, -9, 9), "activation_args": np.array([-9, 9.0])}
     write_tensors("gemm.safetensors", tensors, {"activation": "clamp", "alpha": "1"})
-    status, printed = check("gemm.safetensors")
-    assert (status, "Not used: 'alpha'" in printed) == (0, True)
+    assert check("gemm.safetensors")[0] == 0
+
+
+def save(suffix, **entries):
+    """Saves A, B and the entries as a user would, and gives the file's name."""
+    entries, path = {"a": A, "b": B} | entries, f"gemm{suffix}"
+    arrays = {name: value for name, value in entries.items() if isinstance(value, np.ndarray)}
+    if suffix == ".npz":
+        np.savez(path, **entries)
+    elif suffix == ".pt":
+        torch = pytest.importorskip("torch")
+        torch.save(entries | {name: torch.from_numpy(array) for name, array in arrays.items()}, path)
+    else:
+        write_tensors(path, arrays, {name: str(entries[name]) for name in entries.keys() - arrays.keys()})
+    return path
+
+
+SUFFIXES = pytest.mark.parametrize("suffix", [".pt", ".npz", ".safetensors"])
+
+
+@SUFFIXES
+@pytest.mark.parametrize(
+    ("settings", "d"),
+    [
+        ({"Activation": "ReLU"}, np.maximum(A @ B, 0)),
+        ({"activation": "clamp", "ACTIVATION_ARGS": [0, 6.0]}, np.clip(A @ B, 0, 6)),
+        ({"activation": "clamp", "activation_args": "-1, inf"}, np.maximum(A @ B, -1)),
+        ({"activation": "swish", "activation_args": (0.5,)}, A @ B / (1 + np.exp(-0.5 * A @ B))),
+        ({"Alpha": "2", "BETA": -0.5, "C": C}, 2 * A @ B - C / 2),
+        ({"A_Scale": 0.5, "bias": C[0].tolist()}, A @ B / 2 + C[0]),
+    ],
+)
+def test_settings_count_in_any_case_as_lists_and_as_text(check, suffix, settings, d):
+    assert check(save(suffix, d=d, **settings))[0] == 0
+    assert check(save(suffix, d=A @ B, **settings))[0] == 1
+
+
+@SUFFIXES
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *({name: C[0]} for name in ("scale_a", "scaleB", "weight_scale", "bais", "fc1.bias", "sfa", "c_in")),
+        *({name: "relu"} for name in ("act", "activation_type", "activaton", "epilogue")),
+        {"compute_type": "tf32"},
+        {"config": '{"alpha": 2}'},
+        {"bias": True},
+        {"alpha": "0,5"},
+    ],
+    ids=str,
+)
+def test_an_entry_that_may_be_a_term_is_never_passed_over(check, suffix, entry):
+    status, printed = check(save(suffix, d=A @ B, **entry))
+    assert (status, printed.count("\n"), f"'{next(iter(entry))}" in printed) == (2, 1, True)
+
+
+def test_a_nested_term_is_an_error(check):
+    status, printed = check(save(".pt", d=A @ B, layer={"bias": 1.0}))
+    assert (status, "'layer.bias' looks like part of the operation" in printed) == (2, True)
+
+
+@SUFFIXES
+def test_absent_terms_and_harmless_entries_pass(check, suffix):
+    absent = {"bias": None, "activation": "none", "d_scale": False, "scale_a": None, "use_bias": False}
+    names = ("seed", "M", "base", "bits", "meta", "best", "actual", "compute_time", "scale_dtype", "d_ref")
+    status, printed = check(save(suffix, d=A @ B, **absent, **dict.fromkeys(names, C), kernel="gelu"))
+    assert (status, "Not used: " in printed) == (0, True)
+
+
+def test_an_unused_tensor_needs_no_format(check):
+    assert check(save(".npz", d=A @ B, d_ref=C.astype(ml_dtypes.bfloat16)))[0] == 0
+
+
+def test_a_file_named_for_one_tensor_keeps_its_other_terms(check):
+    files = [f"--{name}=gemm.npz" for name in "abd"]
+    save(".npz", d=np.maximum(A @ B + C[0], 0), bias=C[0], activation="relu")
+    assert check(*files)[0] == 0
+    save(".npz", d=A @ B, scale_a=0.5)
+    assert check(*files)[0] == 2
+
+
+def test_a_files_setting_wins_over_the_problem_and_is_given_once(check):
+    problem = "--problem=-m 12 -n 10 -k 64 -r f32_r --activation_type gelu"
+    assert check(save(".npz", d=np.maximum(A @ B, 0), activation="relu"), problem)[0] == 0
+    assert "given twice" in check(save(".npz", d=A @ B, alpha=1, ALPHA="2"))[1]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_a_folder_gives_the_product_in_logical_form(folder):
     assert dump.tensors["a"].tolist() == [[[1, 2], [3, 4]]]
     assert np.array_equal(dump.tensors["a"] @ dump.tensors["b"], dump.tensors["d"])
     assert dump.lost_digits == {"a": 0, "b": 0, "d": 0}
-    assert (dump.missing, dump.unused) == ({}, ("tensor_C.bin",))
+    assert (dump.missing, dump.unused) == ({}, {"c": "tensor_C.bin"})
 
 
 @given(

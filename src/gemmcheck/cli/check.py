@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.wording import some_of
 
 if TYPE_CHECKING:
     from gemmcheck.devices.device import Device
@@ -84,7 +85,7 @@ def check(
     worst, result = judge_launches(judge, output, print_max)
     rule = tensilelite_rule(judge.limits, worst)
     if unused := [name for name in found.unused if name not in output.tensors]:
-        typer.echo(f"Not used: {', '.join(map(repr, unused))}", err=True)
+        typer.echo(f"Not used: {some_of([repr(name) for name in unused], 10)}", err=True)
     typer.echo(json.dumps(result_json(result, rule), indent=1) if as_json else result_text(result, rule))
     raise typer.Exit(0 if result else 1)
 
@@ -97,7 +98,7 @@ def _output(
     from gemmcheck.outputs.origins import stated_origin
     from gemmcheck.outputs.output import SUFFIX, Output, output_in, tensors_digest
 
-    d, holder, digest = found.tensors["d"], named.get("d", file), None
+    d, holder, digest = found.arguments["d"], named.get("d", file), None
     if holder is None or holder.suffix.lower() != SUFFIX:
         return Output(d, stated_origin(found.metadata))
     if file and file.suffix.lower() == SUFFIX and named.keys() == {"d"} and "inputs_sha256" in found.metadata:
@@ -121,7 +122,7 @@ def _settled(command: str, device: "Device | None") -> "Problem":
 
 
 def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
-    from gemmcheck.dumps.gathering import TENSORS
+    from gemmcheck.dumps.named_entries import TENSORS
 
     formats = {}
     if problem:

@@ -38,7 +38,7 @@ class Dump:
     tensors: dict[str, Array]
     lost_digits: dict[str, float]  # each tensor's relative uncertainty; 0 if exact
     missing: dict[str, str]  # why each tensor that the problem needs is not here
-    unused: tuple[str, ...]  # dumped files that play no part in the stated problem
+    unused: dict[str, str]  # the file of each dumped tensor that plays no part in the stated problem
 
 
 def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout: str | None = None) -> Dump:
@@ -68,9 +68,8 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
                 else:
                     tensors[name] = raw_tensor(files[name], name, problem, layout, may_be_padded=True)
             lost[name] = lost_digits(matrix_format(problem, name)) if is_text else 0.0
-    return Dump(
-        tensors, lost, missing, tuple(path.name for name, path in files.items() if name not in tensors)
-    )
+    unused = {name: path.name for name, path in files.items() if name not in tensors}
+    return Dump(tensors, lost, missing, unused)
 
 
 def _survey(folder: Path) -> tuple[Mapping[str, list[str]], dict[str, Path]]:

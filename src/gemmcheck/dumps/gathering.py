@@ -1,44 +1,65 @@
 """Collecting one GEMM's tensors from the files that a user names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gemmcheck.dumps.folders import read_dump
+from gemmcheck.dumps.named_entries import MATRICES, MODES, arguments_in
 from gemmcheck.dumps.raw_files import needed_tensors, read_raw
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array
 from gemmcheck.formats.packing import pack_along, unpack_along
-from gemmcheck.formats.raw import reading, require_numbers
+from gemmcheck.formats.raw import reading
 from gemmcheck.formats.swizzle import scale_layout_named, unswizzle
-from gemmcheck.formats.tensor_files import has_header, read_tensor, read_tensors
-from gemmcheck.operation.keywords import USUAL_BLOCK, Terms
+from gemmcheck.formats.tensor_files import TensorFile, has_header, read_untyped
+from gemmcheck.operation.keywords import USUAL_BLOCK
 from gemmcheck.problems.identity import stated_fields
 from gemmcheck.problems.problem import Problem, Scaling
-
-_NAMED = ("activation", "compute", "reduction")
-TENSORS = ("a", "b", "d", *(name for name in Terms.__annotations__ if name not in _NAMED))
 
 
 @dataclass
 class Gathered:
-    tensors: dict[str, Any] = field(default_factory=dict)  # by the names in TENSORS
-    metadata: dict[str, str] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)  # of `gemmcheck.check`, by name
+    metadata: dict[str, str] = field(default_factory=dict)  # of the file that holds d
     lost_digits: dict[str, float] = field(default_factory=dict)
-    unused: tuple[str, ...] = ()  # what is there but plays no part, which may be a forgotten setting
+    unused: list[str] = field(default_factory=list)  # entries or files that play no part
 
     def settings(self, problem: Problem | None) -> dict[str, Any]:
-        """The tensors, and what the files or the problem say of the operation and its arithmetic."""
-        settings: dict[str, Any] = {name: self.metadata[name] for name in _NAMED if name in self.metadata}
-        if problem:
-            stated = stated_fields(problem)
-            settings |= {
-                name: stated[name] for name in (*_NAMED, "activation_args", "alpha") if name in stated
+        """The files' arguments, and the problem's where the files give none."""
+        if problem is None:
+            return self.arguments
+        stated = stated_fields(problem)
+        given = {name: stated[name] for name in (*MODES, "activation_args", "alpha") if name in stated}
+        return given | {"beta": problem.beta} | self.arguments
+
+    def add_file(
+        self, path: Path, role: str | None, formats: Mapping[str, str], replaced: Collection[str]
+    ) -> None:
+        """Takes the file's tensor for `role`, and whatever else it gives that is not `replaced` or known."""
+        with reading(path):
+            file = read_untyped(path)
+            own = role and file.key_serving_as(role)
+            passed_over = {*replaced, *(MATRICES if role else ())}
+            tensors = {
+                key: tensor
+                for key, tensor in file.tensors.items()
+                if key != own and key.lower() not in passed_over
             }
-            settings["beta"] = problem.beta
-        return settings | self.tensors
+            tensors |= {role: file.tensors[own]} if role and own else {}
+            texts = {key: text for key, text in file.metadata.items() if key.lower() not in passed_over}
+            given, unused = arguments_in(TensorFile(tensors, texts), formats)
+        if role in (None, "d"):  # the output's file knows best how it was computed
+            self.metadata = file.metadata
+        winning = (role, *MODES) if role == "d" else (role,)
+        self.arguments |= {
+            name: value for name, value in given.items() if name in winning or name not in self.arguments
+        }
+        self.unused += [key for key in unused if key not in self.unused]
 
 
 def gather(
@@ -48,53 +69,46 @@ def gather(
     problem: Problem | None,
     scale_layout: str | None,
 ) -> Gathered:
-    """`source` is a file of named tensors or a dump's folder. `files` hold one tensor each, and win."""
-    found, missing, swizzled = Gathered(), {}, set()
+    """`source` is a file of named tensors or a dump's folder. `files` each give one tensor, and win."""
+    found, missing, plain = Gathered(), {}, set()
     if source is not None and source.is_dir():
         if problem is None:
             raise InputError(
                 f"{source}: a dump says nothing of its sizes and types; state them with --problem"
             )
         dump = read_dump(source, problem, scale_layout=scale_layout)
-        found, missing = Gathered(dump.tensors, {}, dump.lost_digits, dump.unused), dump.missing
+        if terms := [file for name, file in dump.unused.items() if name != "c" and name not in files]:
+            raise InputError(
+                f"{source}: --problem has no use for {terms[0]}; state that term, or remove the file"
+            )
+        found = Gathered(dump.tensors, {}, dump.lost_digits, [*dump.unused.values()])
+        missing, plain = dump.missing, dump.tensors.keys() - files.keys()
     elif source is not None:
-        file = read_tensors(source, formats)
-        with reading(source):
-            tensors = {name: tensor for name in TENSORS if (tensor := file.find(name)) is not None}
-        for name in sorted(tensors.keys() - files.keys() - {"a_scale", "b_scale"}):  # MX scales may be bytes
-            with reading(f"{source}: tensor {name!r}"):
-                require_numbers(tensors[name])
-        unused = [key for key in file.tensors if key.lower() not in TENSORS]
-        unused += [key for key in file.metadata if key.lower() in TENSORS]  # text, where a tensor is needed
-        found = Gathered(tensors, file.metadata, {}, tuple(unused))
-        swizzled = set(tensors)
+        found.add_file(source, None, formats, files)
     for name, path in files.items():
         found.lost_digits.pop(name, None)
         if has_header(path) or problem is None:
-            found.tensors[name] = read_tensor(path, name, formats.get(name))
-            swizzled.add(name)
-            if name == "d" and path.suffix.lower() == ".safetensors":
-                found.metadata |= read_tensors(path, formats).metadata
+            found.add_file(path, name, formats, files)
         else:
-            found.tensors[name] = read_raw(path, name, problem, scale_layout=scale_layout)
-            swizzled.discard(name)
+            found.arguments[name] = read_raw(path, name, problem, scale_layout=scale_layout)
+            plain.add(name)
     for name in needed_tensors(problem) if problem else "abd":
-        if name not in found.tensors:
+        if name not in found.arguments:
             why = missing.get(name) or (f"{source} holds no such tensor" if source else "no file is named")
             raise InputError(f"{name} is needed, but {why}; name a file with --{name.replace('_', '-')}")
     for name in "abd":
-        if found.tensors[name].ndim < 2:
-            raise InputError(f"{name} is {list(found.tensors[name].shape)}, but it must be a matrix")
-    found.tensors["b"] = _packed_along_k(found.tensors["b"], found.tensors["a"].shape[-1])
-    for name in swizzled & {"a_scale", "b_scale"} if scale_layout else ():
-        found.tensors[name] = _unswizzled(
-            name, found.tensors, str(scale_layout), getattr(problem, name, None)
+        if found.arguments[name].ndim < 2:
+            raise InputError(f"{name} is {list(found.arguments[name].shape)}, but it must be a matrix")
+    found.arguments["b"] = _packed_along_k(found.arguments["b"], found.arguments["a"].shape[-1])
+    for name in found.arguments.keys() & {"a_scale", "b_scale"} - plain if scale_layout else ():
+        found.arguments[name] = _unswizzled(
+            name, found.arguments, str(scale_layout), getattr(problem, name, None)
         )
-    return replace(found, tensors=_fitted(found.tensors, problem)) if problem else found
+    return replace(found, arguments=_fitted(found.arguments, problem)) if problem else found
 
 
 def _packed_along_k(b: Array, k: int) -> Array:
-    """A file keeps no strides, so an FP4 B saved as [k/2, n] bytes is first read as [k/2, 2n]."""
+    """B as [k, n], if it is FP4 that was saved as [k/2, n] bytes and so read as [k/2, 2n]."""
     fp4 = FORMATS["e2m1"]
     if b.dtype == fp4.dtype and k and 2 * b.shape[-2] == k and b.shape[-1] % 2 == 0:
         return unpack_along(pack_along(b, -1), fp4, -2)
@@ -138,7 +152,7 @@ def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
     if problem.batch != 1:
         return tensors
     return {
-        name: tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
+        name: tensor[0] if np.ndim(tensor) == 3 and len(tensor) == 1 else tensor
         for name, tensor in tensors.items()
     }
 

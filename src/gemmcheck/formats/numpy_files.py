@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz, without pickle. `numpy.load` is not enough: it cannot read back an E5M2 array."""
 
 import io
+import pickletools
 import zlib
 from pathlib import Path
 from tokenize import TokenError
@@ -20,6 +21,7 @@ _HEADER_BYTES = 1 << 14  # above what NumPy accepts
 _CHUNK = 1 << 22
 # E5M2 is saved as a one-byte float, a type that NumPy itself does not know. Other narrow types become void.
 _E5M2, _VOID = b"'<f1'", b"'|V1'"
+_LIST_OF_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 
 
 def read_npy(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
@@ -28,7 +30,7 @@ def read_npy(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
 
 
 def read_npz(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays, and as metadata any single strings saved beside them."""
+    """The arrays, and as metadata any single strings saved beside them. None is no entry."""
     tensors, metadata = {}, {}
     try:
         with ZipFile(path) as archive:
@@ -39,10 +41,14 @@ def read_npz(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
                 )
             for member in archive.infolist():
                 name = member.filename.removesuffix(".npy")
+                content = _extract(archive, member)
+                if _holds_none(content):
+                    continue
                 with reading(f"entry {name!r}"):
-                    array = _array(_extract(archive, member))
-                if array.dtype.kind == "U" and array.ndim == 0:
-                    metadata[name] = str(array)
+                    array = _array(content)
+                if array.dtype.kind in "SU" and array.size == 1:
+                    text = array.item()
+                    metadata[name] = text if isinstance(text, str) else text.decode(errors="replace")
                 else:
                     tensors[name] = array
     except (BadZipFile, EOFError, RuntimeError, zlib.error) as error:
@@ -58,6 +64,18 @@ def _extract(archive: ZipFile, member: ZipInfo) -> Bytes:
             content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
             filled += len(chunk)
     return content[:filled]
+
+
+def _holds_none(content: Bytes) -> bool:
+    """Whether this is None as NumPy pickles it: an array of one object. The pickle is listed, never run."""
+    header, _, pickled = content[:_HEADER_BYTES].tobytes().partition(b"\n")
+    if b"'|O'" not in header:
+        return False
+    try:
+        steps = [step.name for step, _, _ in pickletools.genops(pickled)]
+    except ValueError:
+        return False
+    return [step for step in steps if step not in ("MEMOIZE", "BINPUT")][-6:] == _LIST_OF_NONE
 
 
 def _array(content: Bytes) -> Array:

@@ -1,7 +1,7 @@
 """Tensor files that record their own shapes and types."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,10 +29,33 @@ class TensorFile:
     tensors: dict[str, Array]
     metadata: dict[str, str]
 
+    def key(self, name: str) -> str | None:
+        """The key of the tensor called `name`, in any letter case."""
+        if name in self.tensors:
+            return name
+        matches = [key for key in self.tensors if key.lower() == name.lower()]
+        if len(matches) > 1:
+            raise InputError(f"tensor {name!r} could be {' or '.join(map(repr, matches))}")
+        return matches[0] if matches else None
+
     def find(self, name: str) -> Array | None:
         """The tensor called `name`, in any letter case."""
-        key = _key(self.tensors, name)
+        key = self.key(name)
         return None if key is None else self.tensors[key]
+
+    def key_serving_as(self, name: str) -> str:
+        """The key of the only tensor, or else of the one called `name`."""
+        if not self.tensors:
+            raise InputError("holds no tensors")
+        key = next(iter(self.tensors)) if len(self.tensors) == 1 else self.key(name)
+        if key is None:
+            raise unknown_name("tensor", name, self.tensors)
+        return key
+
+    def typed(self, key: str, format: str | None) -> Array:
+        """A tensor in its stated format, which raw bits need."""
+        with reading(f"tensor {key!r}"):
+            return in_format(self.tensors[key], None if format is None else format_named(format))
 
 
 def has_header(path: Path) -> bool:
@@ -44,23 +67,19 @@ def has_header(path: Path) -> bool:
 def read_tensors(path: str | os.PathLike[str], formats: Mapping[str, str] | None = None) -> TensorFile:
     """Every tensor in a file. `formats` names the formats of those saved as raw bits, by tensor name."""
     with reading(path):
-        tensors, metadata = _read(Path(path))
-        stated = {_key(tensors, name): format for name, format in (formats or {}).items()}
-        return TensorFile({key: _typed(tensors, key, stated.get(key)) for key in tensors}, metadata)
+        file = read_untyped(Path(path))
+        stated = {file.key(name): format for name, format in (formats or {}).items()}
+        return TensorFile({key: file.typed(key, stated.get(key)) for key in file.tensors}, file.metadata)
 
 
 def read_tensor(path: str | os.PathLike[str], name: str, format: str | None = None) -> Array:
     """A file's only tensor, or the one called `name`. `format` is needed if it was saved as raw bits."""
     with reading(path):
-        tensors, _ = _read(Path(path))
-        if not tensors:
-            raise InputError("holds no tensors")
-        key = next(iter(tensors)) if len(tensors) == 1 else _key(tensors, name)
-        if key is None:
-            raise unknown_name("tensor", name, tensors)
+        file = read_untyped(Path(path))
+        key = file.key_serving_as(name)
         if format is None:
-            require_numbers(tensors[key])
-        return _typed(tensors, key, format)
+            require_numbers(file.tensors[key])
+        return file.typed(key, format)
 
 
 def write_tensors(
@@ -71,7 +90,8 @@ def write_tensors(
         write_safetensors(file, {name: as_array(x) for name, x in tensors.items()}, metadata or {})
 
 
-def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+def read_untyped(path: Path) -> TensorFile:
+    """A file's entries as they were saved, raw bits included."""
     size = path.stat().st_size
     if not path.is_file():
         raise InputError("not a regular file")
@@ -83,16 +103,4 @@ def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     reader = _READERS[path.suffix.lower()]
     if size == 0 and reader is not read_aiter:  # whose empty tensors are empty files
         raise InputError("the file is empty")
-    return reader(path)
-
-
-def _key(keys: Collection[str], name: str) -> str | None:
-    matches = [name] if name in keys else [key for key in keys if key.lower() == name.lower()]
-    if len(matches) > 1:
-        raise InputError(f"tensor {name!r} could be {' or '.join(map(repr, matches))}")
-    return matches[0] if matches else None
-
-
-def _typed(tensors: Mapping[str, Array], key: str, format: str | None) -> Array:
-    with reading(f"tensor {key!r}"):
-        return in_format(tensors[key], None if format is None else format_named(format))
+    return TensorFile(*reader(path))
