@@ -13,10 +13,7 @@ _FP4 = FORMATS["e2m1"]
 # The types that PyTorch has and plain NumPy lacks, by PyTorch's names. They cross over as integers.
 TORCH_NARROW: dict[str, Format] = {
     "float4_e2m1fn_x2": _FP4,
-    **{
-        FORMATS[name].dtype.name: FORMATS[name]
-        for name in ("bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0")
-    },
+    **{row.dtype.name: row for row in FORMATS.values() if row.dtype.isbuiltin != 1 and row.bits >= 8},
 }
 
 

@@ -1,9 +1,9 @@
-"""The number formats, one row each."""
+"""The number formats, one row each, with every fact that the package knows of them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
+import ml_dtypes as ml
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -18,14 +18,40 @@ class Format:
     """A set of values. Integers fit the same mould, as floats that are subnormal throughout."""
 
     name: str
-    letter: str  # TensileLite's
     storage: DTypeLike  # one element per item, also for 4 and 6 bits
+    kind: Literal["float", "integer", "complex", "scale"]
     bits: int
     fraction_bits: int
     min_exponent: int  # of the smallest normal value
     largest: float
-    saturates: bool  # whether a conversion clamps on overflow, or else gives infinity
-    kind: Literal["float", "integer", "complex", "scale"] = "float"
+    # The bits that fill a buffer before a kernel runs: a NaN that arithmetic doesn't make or, in a format
+    # with no NaN, a value that neither saturation nor zero gives.
+    sentinel: int | None = None
+    letter: str = ""  # TensileLite's
+    tolerance: float | None = None  # TensileLite's, for an output in this format
+    safetensors: str | None = None  # its type code there
+    precision: str | None = None  # under which device files list its peak
+    spellings: str = ""  # what hipblaslt-bench, PyTorch and people call it, beside its dtype's name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that the format goes by, in lower case."""
+        own_dtype = [self.dtype.name] if format_of(self.dtype) is self else []
+        return self.name, *own_dtype, *self.spellings.split()
+
+    @property
+    def saturates(self) -> bool:
+        """Whether a conversion clamps on overflow, or else gives infinity."""
+        return self.bits <= 8 or self.kind == "integer"
+
+    @property
+    def epsilon(self) -> float:
+        """One ulp of a normal value over the power of two below it; 0 for an integer."""
+        return 0.0 if self.kind == "integer" else 2.0**-self.fraction_bits
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -51,42 +77,81 @@ class Format:
         return format_of(np.finfo(self.dtype).dtype) if self.kind == "complex" else self
 
 
-_F64_MAX = float.fromhex("0x1.fffffffffffffp1023")
-_F32_MAX = float.fromhex("0x1.fffffep127")
+@dataclass(frozen=True)
+class BlockFormat:
+    """Elements of any of these formats, with one scale for each `block` of them along k."""
 
-FORMATS = {
-    row.name: row
-    for row in (
-        Format("f64", "D", np.float64, 64, 52, -1022, _F64_MAX, False),
-        Format("f32", "S", np.float32, 32, 23, -126, _F32_MAX, False),
-        Format("tf32", "X", np.float32, 32, 10, -126, float.fromhex("0x1.ffcp127"), False),
-        Format("f16", "H", np.float16, 16, 10, -14, 65504.0, False),
-        Format("bf16", "B", ml_dtypes.bfloat16, 16, 7, -126, float.fromhex("0x1.fep127"), False),
-        Format("e4m3", "F8", ml_dtypes.float8_e4m3fn, 8, 3, -6, 448.0, True),
-        Format("e5m2", "B8", ml_dtypes.float8_e5m2, 8, 2, -14, 57344.0, True),
-        Format("e4m3fnuz", "F8N", ml_dtypes.float8_e4m3fnuz, 8, 3, -7, 240.0, True),
-        Format("e5m2fnuz", "B8N", ml_dtypes.float8_e5m2fnuz, 8, 2, -15, 57344.0, True),
-        Format("e2m3", "F6", ml_dtypes.float6_e2m3fn, 6, 3, 0, 7.5, True),
-        Format("e3m2", "B6", ml_dtypes.float6_e3m2fn, 6, 2, -2, 28.0, True),
-        Format("e2m1", "F4", ml_dtypes.float4_e2m1fn, 4, 1, 0, 6.0, True),
-        Format("e8m0", "E8", ml_dtypes.float8_e8m0fnu, 8, 0, -127, 2.0**127, True, "scale"),
-        Format("i8", "I8", np.int8, 8, 7, 7, 127.0, True, "integer"),
-        Format("i32", "I", np.int32, 32, 31, 31, 2.0**31 - 1, True, "integer"),
-        Format("c64", "C", np.complex64, 64, 23, -126, _F32_MAX, False, "complex"),
-        Format("c128", "Z", np.complex128, 128, 52, -1022, _F64_MAX, False, "complex"),
-    )
+    elements: tuple[str, ...]  # the usual one first
+    scale: str
+    block: int
+
+
+_F64_MAX, _F32_MAX = float.fromhex("0x1.fffffffffffffp1023"), float.fromhex("0x1.fffffep127")
+
+# fmt: off
+FORMATS = {row.name: row for row in (
+    # name, storage, kind, bits, fraction bits, least exponent, largest value, sentinel,
+    # TensileLite's letter and tolerance, safetensors' code, precision of a peak, other spellings
+    Format("f64", np.float64, "float", 64, 52, -1022, _F64_MAX, 0x7FFDA5A5A5A5A5A5,
+           "D", 1e-12, "F64", "FP64", "f64_r fp64 double"),
+    Format("f32", np.float32, "float", 32, 23, -126, _F32_MAX, 0x7FE5A5A5,
+           "S", 2e-4, "F32", "FP32", "f32_r fp32 float"),
+    Format("tf32", np.float32, "float", 32, 10, -126, float.fromhex("0x1.ffcp127"), None,
+           "X", None, None, "TF32", "xf32_r xf32"),
+    Format("f16", np.float16, "float", 16, 10, -14, 65504.0, 0x7EA5,
+           "H", 0.01, "F16", "FP16", "f16_r fp16 half"),
+    Format("bf16", ml.bfloat16, "float", 16, 7, -126, float.fromhex("0x1.fep127"), 0x7FE5,
+           "B", 0.1, "BF16", "BF16", "bf16_r"),
+    Format("e4m3", ml.float8_e4m3fn, "float", 8, 3, -6, 448.0, 0xFF,
+           "F8", 0.125, "F8_E4M3", "FP8", "e4m3fn"),
+    Format("e5m2", ml.float8_e5m2, "float", 8, 2, -14, 57344.0, 0xFD,
+           "B8", 0.25, "F8_E5M2", "FP8"),
+    Format("e4m3fnuz", ml.float8_e4m3fnuz, "float", 8, 3, -7, 240.0, 0x80,
+           "F8N", 0.125, "F8_E4M3FNUZ", "FP8", "f8_fnuz_r"),
+    Format("e5m2fnuz", ml.float8_e5m2fnuz, "float", 8, 2, -15, 57344.0, 0x80,
+           "B8N", 0.25, "F8_E5M2FNUZ", "FP8", "bf8_fnuz_r"),
+    Format("e2m3", ml.float6_e2m3fn, "float", 6, 3, 0, 7.5, 0x3D,
+           "F6", None, "F6_E2M3", "FP6", "f6_r fp6"),
+    Format("e3m2", ml.float6_e3m2fn, "float", 6, 2, -2, 28.0, 0x3D,
+           "B6", None, "F6_E3M2", "FP6", "bf6_r bf6"),
+    Format("e2m1", ml.float4_e2m1fn, "float", 4, 1, 0, 6.0, 0xD,
+           "F4", None, "F4", "FP4", "f4_r fp4 float4_e2m1fn_x2"),
+    Format("e8m0", ml.float8_e8m0fnu, "scale", 8, 0, -127, 2.0**127, None,
+           "E8", None, "F8_E8M0"),
+    Format("i8", np.int8, "integer", 8, 7, 7, 127.0, 0xA5,
+           "I8", 0.0, "I8", "INT8", "i8_r"),
+    Format("i32", np.int32, "integer", 32, 31, 31, 2.0**31 - 1, 0xA5A5A5A5,
+           "I", 0.0, "I32", None, "i32_r"),
+    Format("c64", np.complex64, "complex", 64, 23, -126, _F32_MAX, None,
+           "C", 2e-4, "C64", None, "f32_c c10::complex<float>"),
+    Format("c128", np.complex128, "complex", 128, 52, -1022, _F64_MAX, None,
+           "Z", 1e-12, None, None, "f64_c c10::complex<double>"),
+)}
+# fmt: on
+
+BLOCK_FORMATS = {
+    "mxfp8": BlockFormat(("e4m3", "e5m2"), "e8m0", 32),
+    "mxfp6": BlockFormat(("e3m2", "e2m3"), "e8m0", 32),
+    "mxfp4": BlockFormat(("e2m1",), "e8m0", 32),
+    "nvfp4": BlockFormat(("e2m1",), "e4m3", 16),
 }
+USUAL_BLOCK = {row.scale: row.block for row in BLOCK_FORMATS.values()}  # by the scales' format
+# Names that leave it to the device whether the OCP format is meant, or the FNUZ one.
+FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
+
 # tf32 is a way of multiplying float32, and no array's own format.
 _BY_DTYPE = {row.dtype: row for row in FORMATS.values() if row.name != "tf32"}
 
 
 def format_named(name: str) -> Format:
+    """The catalog's row. Raises InputError for any other name."""
     if name not in FORMATS:
         raise unknown_name("format", name, FORMATS)
     return FORMATS[name]
 
 
 def format_of(dtype: np.dtype[Any]) -> Format:
+    """The format of an array with this dtype. Raises InputError if there is none."""
     if dtype not in _BY_DTYPE:
         raise InputError(f"dtype {dtype} is no GEMM format; use one of {', '.join(map(str, _BY_DTYPE))}")
     return _BY_DTYPE[dtype]

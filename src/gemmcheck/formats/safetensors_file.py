@@ -18,13 +18,11 @@ from gemmcheck.formats.catalog import FORMATS, Array, format_named, format_of
 from gemmcheck.formats.packing import Bytes, pack, packed_size, unpack
 from gemmcheck.formats.raw import file_bytes, view_bytes
 
-_PACKED = {"F4": FORMATS["e2m1"], "F6_E2M3": FORMATS["e2m3"], "F6_E3M2": FORMATS["e3m2"]}
+_FORMATS = {row.safetensors: row for row in FORMATS.values() if row.safetensors}
+_PACKED = {code: row for code, row in _FORMATS.items() if row.bits < 8}
 _DTYPES: dict[str, np.dtype[Any]] = {
     **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-    **{name.upper(): FORMATS[name].dtype for name in ("f64", "f32", "f16", "bf16", "c64")},
-    **{
-        f"F8_{name.upper()}": FORMATS[name].dtype for name in ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0")
-    },
+    **{code: row.dtype for code, row in _FORMATS.items() if code not in _PACKED},
     "BOOL": np.dtype(bool),
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
@@ -101,7 +99,7 @@ def _stored_as(array: Array) -> tuple[str, tuple[int, ...]]:
     if format.kind == "complex":
         return _CODES[format.component.dtype], (*array.shape, 2)
     in_pairs = format.bits == 4 and array.ndim > 0 and array.shape[-1] % 2 == 0
-    return "F4" if in_pairs else "U8", array.shape
+    return (format.safetensors if in_pairs else None) or "U8", array.shape
 
 
 def _slabs(array: Array) -> Iterator[Array]:

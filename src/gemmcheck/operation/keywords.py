@@ -10,6 +10,7 @@ import numpy as np
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, format_of
+from gemmcheck.formats.catalog import USUAL_BLOCK as USUAL_BLOCK
 from gemmcheck.operation.epilogue import Epilogue
 from gemmcheck.operation.operand import Operand
 from gemmcheck.problems.problem import (
@@ -21,7 +22,6 @@ from gemmcheck.problems.problem import (
 )
 
 Tensor = Any  # a NumPy array, a PyTorch tensor or, where it makes sense, a number
-USUAL_BLOCK = {"e8m0": 32, "e4m3": 16}
 
 
 class Terms(TypedDict, total=False):

@@ -5,14 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS, USUAL_BLOCK
 from gemmcheck.problems.recipe_names import RECIPES, recipe_fits
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 COMPUTES = ("tf32", "tf32x3", "tf32x1", "fp8_fast")
 REDUCTIONS = ("bf16", "f16")
 ACTIVATIONS = {"relu": (0,), "gelu": (0,), "swish": (0, 1), "clamp": (2,)}  # how many arguments each takes
-FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
 STORAGE_FIELDS = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
 TILE_SIDES = (128, 64, 32, 16)  # of the squares that may share a scale
 _COMPLEX = frozenset({"c64", "c128"})
@@ -90,8 +89,8 @@ def _require_count(what: str, value: object, least: int = 0) -> None:
 
 SCALAR = Scaling("f32")
 VECTOR = Scaling("f32", rows=1)
-MX = Scaling("e8m0", rows=1, block=32)
-NVFP4 = Scaling("e4m3", rows=1, block=16)
+MX = Scaling("e8m0", rows=1, block=USUAL_BLOCK["e8m0"])
+NVFP4 = Scaling("e4m3", rows=1, block=USUAL_BLOCK["e4m3"])
 
 
 @dataclass(frozen=True, kw_only=True)

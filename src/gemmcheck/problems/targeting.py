@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from gemmcheck.devices.device import Device
-from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.problem import FLAVOURS, Problem, Scaling
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS
+from gemmcheck.problems.problem import Problem, Scaling
 
 # The format in which each way of computing float32 multiplies.
 MULTIPLIED_AS = {"tf32": "tf32", "tf32x3": "bf16", "tf32x1": "bf16"}

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.problem import FLAVOURS, MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS
+from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
 
 Fields = dict[str, Any]  # keyword arguments of Problem
 
@@ -16,29 +16,8 @@ _BY_LETTER = {letter: name for name, letter in _LETTERS.items()}
 OCP = {name: ocp for name, (ocp, _) in FLAVOURS.items()}
 FNUZ = {name: fnuz for name, (_, fnuz) in FLAVOURS.items()}
 
-# What hipblaslt-bench, PyTorch, NumPy and people call each format, beside our own name.
-_OTHER_SPELLINGS = {
-    "f64": "f64_r fp64 float64 double",
-    "f32": "f32_r fp32 float32 float",
-    "tf32": "xf32_r xf32",
-    "f16": "f16_r fp16 float16 half",
-    "bf16": "bf16_r bfloat16",
-    "fp8": "f8_r float8",
-    "bf8": "bf8_r",
-    "e4m3": "e4m3fn float8_e4m3fn",
-    "e5m2": "float8_e5m2",
-    "e4m3fnuz": "f8_fnuz_r float8_e4m3fnuz",
-    "e5m2fnuz": "bf8_fnuz_r float8_e5m2fnuz",
-    "e2m3": "f6_r fp6",
-    "e3m2": "bf6_r bf6",
-    "e2m1": "f4_r fp4 float4_e2m1fn_x2",
-    "e8m0": "float8_e8m0fnu",
-    "i8": "i8_r int8",
-    "i32": "i32_r int32",
-    "c64": "f32_c complex64 c10::complex<float>",
-    "c128": "f64_c complex128 c10::complex<double>",
-}
-_SPELLINGS = {word: name for name, words in _OTHER_SPELLINGS.items() for word in (name, *words.split())}
+_SPELLINGS = {word: row.name for row in FORMATS.values() for word in row.names}
+_SPELLINGS |= {"fp8": "fp8", "f8_r": "fp8", "float8": "fp8", "bf8": "bf8", "bf8_r": "bf8"}
 _SPELLINGS |= {letter.lower(): name for letter, name in _BY_LETTER.items()}
 
 _ALIASES = {
@@ -86,7 +65,7 @@ def parse_format(name: str) -> str:
     """Our name for an element type, from any of its usual spellings."""
     spelling = name.strip().lower().removeprefix("torch.")
     if spelling not in _SPELLINGS:
-        raise unknown_name("element type", name, _OTHER_SPELLINGS)
+        raise unknown_name("element type", name, _LETTERS)
     return _SPELLINGS[spelling]
 
 
