@@ -1,5 +1,6 @@
 """The summary that ends a run: at most 24 lines of 120 columns, unless more failures are asked for."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
@@ -14,6 +15,12 @@ from gemmcheck.report.wording import cause_title, counted, some_of
 WIDTH, HEIGHT = 120, 24
 _USUAL_FAILURES = 4  # print_max's default
 _MOST_NOTES = 4  # on one topic
+
+
+def conclusion(report_json: Path, print_max: int) -> tuple[bool, str]:
+    """Whether the run with this report.json has passed, and its summary."""
+    report = json.loads(report_json.read_bytes())
+    return report["verdict"] == "expected", summary(report, report_json.with_suffix(".html"), print_max)
 
 
 def summary(report: Report, html: Path, print_max: int) -> str:

@@ -18,7 +18,7 @@ class Places:
 
     @classmethod
     def of(cls, folder: Path, recorded: Path, root: Path | None = None) -> "Places":
-        """Links are not resolved, since results/ is often one into scratch space."""
+        """The places of the run that is now in `folder`. Links are not resolved: results/ may be one."""
         folder = Path(os.path.normpath(folder.absolute()))
         return cls(folder, recorded, root.absolute() if root else folder.parent.parent.parent)
 
@@ -31,7 +31,8 @@ class Places:
         path = Path(name)
         return path.is_relative_to(self.recorded.parts[0]) and ".." not in path.parts
 
-    def locate(self, name: str, sha256: str) -> Path:
+    def locate(self, name: str, sha256: str = "") -> Path:
+        """Where the file is now. A crate needs `sha256` to find one from outside results/."""
         path = Path(name)
         if not self.is_inside(name):
             return self.root / (self.crate_name(name, sha256) if self.in_crate else path)
@@ -40,6 +41,7 @@ class Places:
         return self.folder.parent.parent.joinpath(*path.parts[1:])
 
     def crate_name(self, name: str, sha256: str) -> Path:
+        """The file's path within a crate."""
         return Path(name) if self.is_inside(name) else Path("supplied", sha256[:16], Path(name).name)
 
 

@@ -15,8 +15,8 @@ from gemmcheck.baselines.files import read_file
 from gemmcheck.baselines.runs import earlier_rows
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
-from gemmcheck.runs.places import Places, run_folder_of
-from gemmcheck.runs.record import Record, parse_record, read_record
+from gemmcheck.runs.chain import read_chain
+from gemmcheck.runs.record import Record, parse_record
 
 Row = Mapping[str, Any]
 HISTORY = "history.parquet"  # among a run's records: the earlier rows behind its baselines
@@ -59,32 +59,24 @@ def table_in(content: bytes) -> pa.Table:
 
 
 def run_in_folder(folder: Path) -> Run:
-    """It needs no report, so the report can call it."""
-    if not (last := folder / "records" / "classify.json").is_file():
+    """The run in a folder, which needs no report yet."""
+    if not (folder / "records" / "classify.json").is_file():
         raise InputError(f"{folder}: holds no finished run; name a folder such as results/gfx950/quick")
-    classified = read_record(last)
-    places = Places.of(folder, run_folder_of(next(iter(classified.outputs))))
-    names: dict[str, str] = {}
-
-    def learn(record: Record) -> None:
-        names.update({digest: name for name, digest in {**record.inputs, **record.outputs}.items()})
+    chain = read_chain(folder, "classify")
+    chain.require_intact()
+    files = {name: digest for r in chain.records.values() for name, digest in r.outputs.items()}
+    names = {digest: name for name, digest in (files | chain.digests).items()}
 
     def content(digest: str) -> bytes:
         if digest not in names:
             raise InputError(f"{folder}: no record names {digest}; `gemmcheck verify` says what has changed")
-        data = read_file(path := places.locate(names[digest], digest))
+        data = read_file(path := chain.places.locate(names[digest]))
         if sha256(data).hexdigest() != digest:
             raise InputError(f"{path}: was edited after the run; `gemmcheck verify` says what else was")
-        if path.suffix == ".json":
-            learn(parse_record(data, path))
         return data
 
-    learn(classified)
-    files = {Path(name).name: digest for digest, name in names.items()}
-    content(files["aggregate.json"])
-    content(files["baselines.parquet"])
-    comparisons = table_in(content(files["comparisons.parquet"]))
-    return Run(comparisons, lambda: table_in(content(files[HISTORY])), content)
+    tables = {Path(name).name: content(digest) for name, digest in chain.only("classify")[1].outputs.items()}
+    return Run(table_in(tables["comparisons.parquet"]), lambda: table_in(tables[HISTORY]), content)
 
 
 def run_in_store(store: Store, rows: pa.Table) -> Run:

@@ -8,9 +8,9 @@ from uuid import uuid4
 
 from gemmcheck.errors import InputError
 from gemmcheck.pipeline.supplied import content_of
+from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.places import CRATE_METADATA
 from gemmcheck.runs.record import Record
-from gemmcheck.verify.findings import Finding
 from gemmcheck.verify.hashes import Verification
 
 _MEDIA_TYPES = {
@@ -38,7 +38,7 @@ def require_room_for_crate(destination: Path, run: Path) -> None:
         raise InputError(f"{destination}: is inside the run that it would hold; name a folder elsewhere")
 
 
-def crate_findings(verified: Verification) -> Iterator[Finding]:
+def crate_findings(verified: Verification) -> Iterator[Discrepancy]:
     """The metadata must say of each file what the records do, and the crate must hold nothing else."""
     from rocrate.rocrate import ROCrate  # a run that is no crate needn't wait for it
 
@@ -47,29 +47,27 @@ def crate_findings(verified: Verification) -> Iterator[Finding]:
     try:
         listed = {Path(file.source): file.get("sha256") for file in ROCrate(root).data_entities}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        yield Finding("edited", "crate's metadata", str(metadata), f"it cannot be read: {error}")
+        yield Discrepancy("edited", "crate's metadata", metadata, f"it cannot be read: {error}")
         return
     if verified.chain.broken:
         return
     held = {path: sha256 for path, sha256, _ in _files(verified).values()}
-    failed = {claim.path for claim in verified.failed}
+    failed = {file.path for file in verified.failed}
     for path in sorted({*held, *listed} - failed):
         if held.get(path) != listed.get(path):
-            yield Finding("edited", "crate's metadata", str(metadata), f"it misdescribes {path}")
+            yield Discrepancy("edited", "crate's metadata", metadata, f"it misdescribes {path}")
     for path in sorted(set(root.rglob("[!.]*")) - {metadata, *held, *failed}):
         if content_of(path) and not path.is_relative_to(verified.chain.places.folder):
-            yield Finding("added", "file", str(path))
+            yield Discrepancy("added", "file", path)
 
 
 def _files(verified: Verification) -> dict[Path, tuple[Path, str, str]]:
     """Where each file is, its hash and its kind, by its place in the crate."""
     chain = verified.chain
-    files = {
-        Path(name): (chain.places.locate(name, ""), chain.digests[name], "record") for name in chain.records
-    }
-    for claim in verified.intact:
-        if not claim.original and (claim.cached or claim.kind != "input"):
-            files[chain.places.crate_name(claim.name, claim.sha256)] = claim.path, claim.sha256, claim.kind
+    files = {Path(name): (chain.places.locate(name), chain.digests[name], "record") for name in chain.records}
+    for file in verified.intact:
+        if not file.original and (file.cached or file.kind != "input"):
+            files[chain.places.crate_name(file.name, file.sha256)] = file.path, file.sha256, file.kind
     return files
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from gemmcheck.verify.findings import Finding, State
+from gemmcheck.runs.discrepancy import Discrepancy
 
 TOLERANCE = 1e-6  # relative: another CPU may round a sum of squares differently
 _MOST_SHOWN = 3
@@ -13,12 +14,12 @@ _LONGEST_VALUE = 70
 
 
 def compared(
-    kind: str, path: object, about: str, recorded: Any, again: Any, excuse: str | None = None
-) -> Iterator[Finding]:
+    kind: str, path: Path, about: str, recorded: Any, again: Any, excuse: str | None = None
+) -> Iterator[Discrepancy]:
     """At most one finding. An `excuse` is a reason why an honest run might differ."""
     if found := list(islice(_differences(recorded, again, about), _MOST_SHOWN)):
-        state: State = "unconfirmed" if excuse else "differs"
-        yield Finding(state, kind, str(path), "; ".join([*found, *filter(None, [excuse])]))
+        detail = "; ".join([*found, excuse] if excuse else found)
+        yield Discrepancy("unconfirmed" if excuse else "differs", kind, path, detail)
 
 
 def without(values: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -25,14 +25,14 @@ from gemmcheck.problems.targeting import Skipped, on_device
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
 from gemmcheck.report.trends import Trends
+from gemmcheck.runs.chain import Chain
 from gemmcheck.runs.copies import copies_of
+from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.stages.job import problems_of
 from gemmcheck.stages.reports import audited_figures, report_from
 from gemmcheck.stages.tables import gathered_rows
 from gemmcheck.trace.runs import HISTORY, table_in
-from gemmcheck.verify.chain import Chain
 from gemmcheck.verify.differences import compared, without
-from gemmcheck.verify.findings import Finding
 from gemmcheck.verify.hashes import Verification
 from gemmcheck.verify.rows import OTHER_CODE, rejudged
 
@@ -42,24 +42,22 @@ Rows = list[dict[str, Any]]
 def recomputed(hashed: Verification) -> Verification:
     """With what recomputing finds. If that is nothing, cached files that have since gone no longer count."""
     chain = hashed.chain
-    needed = [
-        claim for claim in hashed.failed if not (claim.original or claim.kind in ("input", "reference"))
-    ]
+    needed = [file for file in hashed.failed if not (file.original or file.kind in ("input", "reference"))]
     if chain.broken or needed:
         skipped = "nothing was recomputed, since files that the figures rest on are not intact"
-        found = [Finding("unconfirmed", "run", str(chain.places.folder), skipped)]
+        found = [Discrepancy("unconfirmed", "run", chain.places.folder, skipped)]
         return replace(hashed, others=[*hashed.others, *found])
     try:
         found = list(_Recomputation(hashed).findings())
     except (InputError, KeyError, ValueError, TypeError, pa.ArrowException) as error:
         unusable = f"it could not be recomputed: {error}"
-        found = [Finding("unconfirmed", "run", str(chain.places.folder), unusable)]
+        found = [Discrepancy("unconfirmed", "run", chain.places.folder, unusable)]
     remade = {
-        claim: replace(
+        file: replace(
             finding, state="note", detail="was evicted or rebuilt; its recipe gives the same figures"
         )
-        for claim, finding in hashed.failed.items()
-        if claim.cached and finding.state != "edited" and not found
+        for file, finding in hashed.failed.items()
+        if file.cached and finding.state != "edited" and not found
     }
     return replace(hashed, failed=hashed.failed | remade, others=[*hashed.others, *found])
 
@@ -67,7 +65,7 @@ def recomputed(hashed: Verification) -> Verification:
 class _Recomputation:
     def __init__(self, hashed: Verification) -> None:
         self._chain: Chain = hashed.chain
-        self._intact = {claim.name: claim for claim in hashed.intact}
+        self._intact = {file.name: file for file in hashed.intact}
         self._folder = self._chain.places.folder
         self._plan_name, plan = self._chain.only("plan")
         self._plan = plan.operands
@@ -77,7 +75,7 @@ class _Recomputation:
         )
         self._excuse = OTHER_CODE if self._plan["code"] != stage_code("plan") else None
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Discrepancy]:
         yield from self._problems()
         yield from self._audit()
         for name in self._plan["after"]:
@@ -88,10 +86,10 @@ class _Recomputation:
     def _table(self, name: str) -> pa.Table:
         return table_in(self._intact[str(self._chain.places.recorded / name)].path.read_bytes())
 
-    def _same(self, kind: str, name: str, recorded: Any, again: Any) -> Iterator[Finding]:
+    def _same(self, kind: str, name: str, recorded: Any, again: Any) -> Iterator[Discrepancy]:
         return compared(kind, self._folder / name, "", recorded, again, self._excuse)
 
-    def _problems(self) -> Iterator[Finding]:
+    def _problems(self) -> Iterator[Discrepancy]:
         """So that none of the suite's has been dropped or altered."""
         listing, device = (
             load_suite(str(self._suite), default_type=self._plan["type"]),
@@ -103,14 +101,14 @@ class _Recomputation:
         done = {problem_id(problem): "checked" for job in jobs for problem in job.values()}
         yield from compared(
             "record",
-            self._chain.places.locate(self._plan_name, ""),
+            self._chain.places.locate(self._plan_name),
             "",
             done | {"the number unsupported": len(self._plan["unsupported"])},
             owed | {"the number unsupported": len(listing.unsupported)},
             self._excuse,
         )
 
-    def _audit(self) -> Iterator[Finding]:
+    def _audit(self) -> Iterator[Discrepancy]:
         file = self._plan["device"]["file"]
         recorded = {figure["path"]: without(figure, "file") for figure in audited_figures(self._folder, file)}
         again = {figure.path: without(vars(figure), "file") for figure in audit([self._device]).figures}
@@ -119,7 +117,7 @@ class _Recomputation:
         cited = load_device(self._device).document.get("Sources", {})
         yield from self._same("record", "records/audit.json", sources, cited)
 
-    def _tables(self) -> Iterator[Finding]:
+    def _tables(self) -> Iterator[Discrepancy]:
         chain, earlier = self._chain, self._table(f"records/{HISTORY}")
         audit_name, _ = chain.only("audit")
         rows = gathered_rows(
@@ -136,10 +134,10 @@ class _Recomputation:
             "baselines.parquet", self._table("baselines.parquet").to_pylist(), baselines
         )
 
-    def _same_rows(self, name: str, recorded: Rows, again: pa.Table) -> Iterator[Finding]:
+    def _same_rows(self, name: str, recorded: Rows, again: pa.Table) -> Iterator[Discrepancy]:
         return self._same("table", name, _labelled(recorded), _labelled(again.to_pylist()))
 
-    def _reports(self) -> Iterator[Finding]:
+    def _reports(self) -> Iterator[Discrepancy]:
         """What report.json took from the store, which need not be at hand, is taken at its word."""
         report = json.loads((self._folder / "report.json").read_bytes())
         series = {tuple(row[name] for name in BASELINE_KEY): row["history"] for row in report["rows"]}

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from gemmcheck.pipeline.cache import seal_of
 from gemmcheck.pipeline.supplied import content_of
+from gemmcheck.runs.chain import Chain, read_chain
+from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.layout import RunFolder
-from gemmcheck.verify.chain import KERNEL_FILE, LAST, OTHER_DEVICE, Chain, Claim, chain_in, kind_of
-from gemmcheck.verify.findings import Finding
+from gemmcheck.verify.files import KERNEL_FILE, OTHER_DEVICE, RecordedFile, kind_of, recorded_files
 
 _HASHING_THREADS = 4
 
@@ -19,12 +20,12 @@ _HASHING_THREADS = 4
 @dataclass(frozen=True)
 class Verification:
     chain: Chain
-    intact: list[Claim]
-    failed: dict[Claim, Finding]
-    others: list[Finding]  # about files that no record names, and figures
+    intact: list[RecordedFile]
+    failed: dict[RecordedFile, Discrepancy]
+    others: list[Discrepancy]  # about files that no record names, and figures
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Discrepancy]:
         """Notes come last."""
         found = dict.fromkeys([*self.chain.broken.values(), *self.failed.values(), *self.others])
         return sorted(found, key=lambda finding: finding.state == "note")
@@ -34,56 +35,62 @@ class Verification:
         return all(finding.state == "note" for finding in self.findings)
 
     @property
-    def fingerprint(self) -> str | None:
+    def fingerprint(self) -> str:
         """The last record's hash, on which every other depends."""
-        return self.chain.digests.get(str(self.chain.places.recorded / LAST))
+        return self.chain.digests[self.chain.only("report")[0]]
 
 
 def verify(folder: Path, root: Path | None = None) -> Verification:
     """`root` is the folder in which the run was made, if results/ has since left it."""
-    chain = chain_in(folder, root)
-    claims = chain.claims()
-    in_cache = {(claim.path.resolve(), claim.sha256) for claim in claims if claim.cached}
-    wanted = [claim for claim in claims if not _is_covered(claim, chain, in_cache)]
+    chain = read_chain(folder, "report", root)
+    files = recorded_files(chain)
+    in_cache = {(file.path.resolve(), file.sha256) for file in files if file.cached}
+    wanted = [file for file in files if not _is_covered(file, chain, in_cache)]
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        found = dict(zip(wanted, pool.map(content_of, (claim.path for claim in wanted)), strict=True))
+        found = dict(zip(wanted, pool.map(content_of, (file.path for file in wanted)), strict=True))
     problems = _problems_by_cached_name(chain)
     failed = {
-        claim: _finding(claim, digest, chain, problems)
-        for claim, digest in found.items()
-        if digest != claim.sha256
+        file: _finding(file, digest, chain, problems)
+        for file, digest in found.items()
+        if digest != file.sha256
     }
-    added = [] if chain.broken else [*_added_to_run(chain, claims), *_added_to_supplied(chain)]
-    return Verification(chain, [claim for claim in wanted if claim not in failed], failed, added)
+    added = [] if chain.broken else [*_added_to_run(chain, files), *_added_to_supplied(chain)]
+    return Verification(chain, [file for file in wanted if file not in failed], failed, added)
 
 
-def _is_covered(claim: Claim, chain: Chain, in_cache: set[tuple[Path, str]]) -> bool:
+def _is_covered(file: RecordedFile, chain: Chain, in_cache: set[tuple[Path, str]]) -> bool:
     """A link into the cache is checked there. A crate has no links, and has copies instead of originals."""
-    is_link = claim.kind == "input" and not claim.cached
+    is_link = file.kind == "input" and not file.cached
     if chain.places.in_crate:
-        return is_link or claim.original
-    return is_link and claim.path.is_symlink() and (claim.path.resolve(), claim.sha256) in in_cache
+        return is_link or file.original
+    return is_link and file.path.is_symlink() and (file.path.resolve(), file.sha256) in in_cache
 
 
-def _finding(claim: Claim, digest: str | None, chain: Chain, problems: dict[str, str]) -> Finding:
-    kind, path = claim.kind, str(claim.path)
-    if claim.cached:
-        used = f"used for {problems.get(claim.path.name)}"
+def _finding(file: RecordedFile, digest: str | None, chain: Chain, problems: dict[str, str]) -> Discrepancy:
+    kind, path = file.kind, file.path
+    if file.cached:
+        used = f"used for {problems.get(file.path.name)}"
         if digest is None:
-            return Finding("missing", kind, path, f"{used}; if it was evicted, --recompute makes it again")
-        if _sealed_digest(claim.path) == digest:
-            return Finding("unconfirmed", kind, path, f"{used}, and rebuilt since; try --recompute")
-        return Finding("edited", kind, path, used)
+            return Discrepancy(
+                "missing", kind, path, f"{used}; if it was evicted, --recompute makes it again"
+            )
+        if _sealed_digest(file.path) == digest:
+            return Discrepancy("unconfirmed", kind, path, f"{used}, and rebuilt since; try --recompute")
+        return Discrepancy("edited", kind, path, used)
     if kind == OTHER_DEVICE:
-        return Finding("note", kind, path, "is not as it was audited; no figure of this run's device uses it")
+        return Discrepancy(
+            "note", kind, path, "is not as it was audited; no figure of this run's device uses it"
+        )
     if kind == KERNEL_FILE:
-        return Finding("note", kind, path, "is not what ran; the outputs that it gave are checked")
-    if claim.original and digest is None:
-        return Finding("note", kind, path, "is missing, or the run has moved; no check needs the original")
+        return Discrepancy("note", kind, path, "is not what ran; the outputs that it gave are checked")
+    if file.original and digest is None:
+        return Discrepancy(
+            "note", kind, path, "is missing, or the run has moved; no check needs the original"
+        )
     if digest is None:
-        left_behind = not chain.places.is_inside(claim.name) and not chain.places.in_crate
-        return Finding("missing", kind, path, "if results/ has moved, give --root" * left_behind)
-    return Finding("edited", kind, path, "it is no longer what the run used" * claim.original)
+        left_behind = not chain.places.is_inside(file.name) and not chain.places.in_crate
+        return Discrepancy("missing", kind, path, "if results/ has moved, give --root" * left_behind)
+    return Discrepancy("edited", kind, path, "it is no longer what the run used" * file.original)
 
 
 def _sealed_digest(path: Path) -> object:
@@ -101,15 +108,15 @@ def _problems_by_cached_name(chain: Chain) -> dict[str, str]:
     return problems
 
 
-def _added_to_run(chain: Chain, claims: list[Claim]) -> Iterator[Finding]:
+def _added_to_run(chain: Chain, files: list[RecordedFile]) -> Iterator[Discrepancy]:
     places, folder = chain.places, RunFolder(chain.places.folder)
     names = [*chain.records, *chain.only("aggregate")[1].results["outputs_present"]]
-    known = {*(claim.path for claim in claims), *(places.locate(name, "") for name in names)}
+    known = {*(file.path for file in files), *(places.locate(name) for name in names)}
     if verdict_in(chain) in ("expected", None):  # a damaged report is named already
         known.add(folder.passed)
     for path in sorted(set(folder.path.rglob("*")) - known):
         if not (path.is_dir() or path.name.startswith(".") or path.is_relative_to(folder.logs)):
-            yield Finding("added", kind_of(path.relative_to(folder.path)), str(path))
+            yield Discrepancy("added", kind_of(path.relative_to(folder.path)), path)
 
 
 def verdict_in(chain: Chain) -> object:
@@ -119,14 +126,14 @@ def verdict_in(chain: Chain) -> object:
     return None
 
 
-def _added_to_supplied(chain: Chain) -> Iterator[Finding]:
+def _added_to_supplied(chain: Chain) -> Iterator[Discrepancy]:
     """Outputs that have arrived since the run, which therefore judged none of them."""
     entries = [e for record in chain.of_stage("outputs").values() for e in record.operands["supplied"]]
     if chain.places.in_crate or not entries:
         return
     seen = [*(e for e in entries if e["sha256"]), *chain.only("plan")[1].operands["strays"]]
-    known = {chain.places.locate(entry["file"], "") for entry in seen}
-    example = chain.places.locate(entries[0]["file"], "")
+    known = {chain.places.locate(entry["file"]) for entry in seen}
+    example = chain.places.locate(entries[0]["file"])
     for path in sorted(set(example.parent.parent.glob(f"*/[!.]*{example.suffix}")) - known):
         if path.is_file():
-            yield Finding("added", "output", str(path), "the run did not judge it")
+            yield Discrepancy("added", "output", path, "the run did not judge it")

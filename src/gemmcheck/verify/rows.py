@@ -12,19 +12,20 @@ import numpy as np
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.tensor_files import read_tensors
 from gemmcheck.pipeline.sources import stage_code
+from gemmcheck.runs.chain import Chain
+from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.layout import RunFolder, cached_reference
 from gemmcheck.runs.record import Record, read_record
 from gemmcheck.stages.compare import compare_outputs
 from gemmcheck.stages.job import problems_of
-from gemmcheck.verify.chain import Chain, Claim
 from gemmcheck.verify.differences import compared, without
-from gemmcheck.verify.findings import Finding
+from gemmcheck.verify.files import RecordedFile
 
 OTHER_CODE = "other code made the run, so recompute with the gemmcheck that its records name"
 _LAST_BITS = "its reference is inexact, and came out differently here"
 
 
-def rejudged(chain: Chain, name: str, device: Path, intact: Mapping[str, Claim]) -> list[Finding]:
+def rejudged(chain: Chain, name: str, device: Path, intact: Mapping[str, RecordedFile]) -> list[Discrepancy]:
     """The compare stage runs again in an empty folder, so it trusts nothing in the cache."""
     record = chain.records[name]
     outputs = chain.records[record.operands["after"]["outputs"]]
@@ -46,8 +47,8 @@ def _relocated(entry: Mapping[str, Any], chain: Chain) -> Mapping[str, Any]:
     return {**entry, "file": str(path)}
 
 
-def _rows(chain: Chain, name: str, again: Record) -> Iterator[Finding]:
-    record, path = chain.records[name], chain.places.locate(name, "")
+def _rows(chain: Chain, name: str, again: Record) -> Iterator[Discrepancy]:
+    record, path = chain.records[name], chain.places.locate(name)
     other_code = OTHER_CODE if _has_other_code(chain, record) else None
     yield from compared("record", path, "formula of", record.formulas, again.formulas, other_code)
     if len(record.results) != len(again.results):
@@ -77,18 +78,18 @@ def _has_other_code(chain: Chain, record: Record) -> bool:
 
 
 def _cached_files(
-    chain: Chain, record: Record, again: Record, intact: Mapping[str, Claim]
-) -> Iterator[Finding]:
+    chain: Chain, record: Record, again: Record, intact: Mapping[str, RecordedFile]
+) -> Iterator[Discrepancy]:
     """Files that match their records may have been rewritten with them."""
     excuse = OTHER_CODE if _has_other_code(chain, record) else None
     folder = RunFolder(chain.places.recorded)
     links = {str(folder.inputs(r["row"]["problem"])): r["row"]["inputs_sha256"] for r in again.results}
     for name, digest in {**again.inputs, **links}.items():
-        if (claim := intact.get(name)) and claim.kind == "input":
-            yield from compared("input", claim.path, "its hash", claim.sha256, digest, excuse)
+        if (file := intact.get(name)) and file.kind == "input":
+            yield from compared("input", file.path, "its hash", file.sha256, digest, excuse)
     for fresh in map(cached_reference, problems_of(record.operands).values()):
-        if (claim := intact.get(str(fresh))) and not _agree(claim.path, fresh):
-            yield Finding("differs", "reference", str(claim.path), "it is not the product of its inputs")
+        if (file := intact.get(str(fresh))) and not _agree(file.path, fresh):
+            yield Discrepancy("differs", "reference", file.path, "it is not the product of its inputs")
 
 
 def _agree(stored: Path, fresh: Path) -> bool:
