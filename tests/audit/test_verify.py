@@ -15,6 +15,7 @@ from rocrate.rocrate import ROCrate
 
 from gemmcheck.files.digests import file_digest
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
+from gemmcheck.outputs.output import output_in
 from gemmcheck.pipeline.cache import cached
 from gemmcheck.runs.record import read_record
 from gemmcheck.verify import figures as verify_figures
@@ -94,6 +95,13 @@ def edit_tensor(name):
         write_tensors(path, tensors, file.metadata)
 
     return edit
+
+
+def edit_and_seal(path):
+    file = read_tensors(path)
+    output = output_in(path, file, np.array(file.tensors["d"]), None, None)
+    output.d.flat[0] += 1
+    output.write(path)
 
 
 def edit_column(name, change):
@@ -243,7 +251,7 @@ FORGERIES = {
     ),
     "output": (
         f"{RUN}/outputs/emulated/SSS*",
-        edit_tensor("d"),
+        edit_and_seal,
         "verdict is expected, but recomputes as likely_bug",
     ),
     "suite": (f"{RUN}/sources/suite/*", edit_text("[8, 8, 32]", "[8, 8, 64]"), "HHS_NN_8x8x64.* is absent"),
