@@ -1,11 +1,17 @@
 """Numba's compiler with this project's settings, typed so that mypy sees through it."""
 
 import os
+import pickle
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching, codegen, config
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Task = TypeVar("Task")
@@ -17,23 +23,52 @@ def compiled(function: Function) -> Function:
 
     Numba's cache watches only the function's own file, so compiled code never calls into another file.
     """
-    import numba
-
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def compiled_sums(function: Function) -> Function:
     """As `compiled`, but sums may be reordered so that they vectorise."""
-    import numba
+    return _compiled(function, fastmath={"reassoc"})
 
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-    return cast(Function, jit(function))
+
+def _compiled(function: Function, **options: Any) -> Function:
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
+        dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    return cast(Function, dispatcher)
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's cache of one function. What cannot be read or written is compiled again.
+
+    Numba would run damaged machine code, or another entry's, so each carries a checksum and its own key.
+    """
+
+    def load_overload(self: Any, sig: object, target_context: Any) -> object:
+        target_context.refresh()
+        key = self._index_key(sig, target_context.codegen())
+        try:
+            checksum, content = self._cache_file.load(key) or (None, b"")
+            if zlib.crc32(content) == checksum:
+                *identity, code = pickle.loads(content)
+                if identity == [key, self._cache_file._source_stamp]:
+                    return self._impl.rebuild(target_context, code)
+        except Exception:  # unpickling damaged bytes can raise anything
+            with suppress(OSError):
+                self.flush()
+        return None
+
+    def save_overload(self: Any, sig: object, data: Any) -> None:
+        if self._impl.check_cachable(data):
+            key = self._index_key(sig, data.codegen)
+            content = self._cache_file._dump((key, self._cache_file._source_stamp, self._impl.reduce(data)))
+            with suppress(Exception):  # a full disk, or a damaged index that cannot be replaced
+                self._impl.locator.ensure_cache_path()
+                self._cache_file.save(key, (zlib.crc32(content), content))
 
 
 def processor_has(feature: str) -> bool:
     """Whether compiled code may use an instruction set, named as LLVM names it."""
-    from numba.core import codegen, config
-
     chosen = getattr(config, "CPU_FEATURES", None)
     features = codegen.get_host_cpu_features() if chosen is None else chosen  # type: ignore[no-untyped-call]
     return f"+{feature}" in features.split(",")

@@ -155,6 +155,13 @@ def test_fast_accumulation_does_not_become_the_default(pretend):
     assert device.unit_for("e4m3", "e4m3") is None
 
 
+def test_nor_does_fast_accumulation_that_was_not_declared(pretend, monkeypatch):
+    monkeypatch.setitem(globals(), "UNIT", UnitModel("T", 32, 13, 13))
+    pretend()
+    assert "not as the default" in probe("torch", "--format", "e4m3").output
+    assert find_device("gfx950", ["measured_devices"]).unit_for("e4m3", "e4m3") is None
+
+
 def test_f32_is_not_probed_through_a_narrower_multiplier():
     result = probe("emulated+tf32", "--format", "f32", hw="h100")
     assert (result.exit_code, result.output) == (1, "f32: not probed: the kernel multiplies f32 as tf32\n")

@@ -1,5 +1,4 @@
 import textwrap
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,11 +7,11 @@ from gemmcheck.devices.library import find_device
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
-from gemmcheck.kernels import worker
-from gemmcheck.kernels.isolation import Request
+from gemmcheck.kernels.launches import launch_all
+from gemmcheck.kernels.runner import Request
 from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.keywords import operation_for
-from gemmcheck.outputs.output import Evidence, Output
+from gemmcheck.outputs.evidence import Evidence
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
@@ -30,11 +29,8 @@ def _judged(problem, output, hw="gfx950"):
 
 
 def _run_here(runner, problem, repeats=1, xf32="tf32"):
-    reply = worker.answer(runner, Request(problem, generate(problem), repeats, True, xf32))
-    evidence = Evidence(
-        problem_id(problem), problem.compute, problem.reduction, reply.launches, reply.seconds
-    )
-    return replace(Output(reply.results[0], site=reply.site, evidence=evidence), variants=reply.results[1:])
+    evidence = Evidence(problem_id(problem), problem.compute, problem.reduction)
+    return launch_all(runner, Request(problem, generate(problem), evidence, repeats, True, xf32))
 
 
 @pytest.fixture

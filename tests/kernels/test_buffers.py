@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.kernels.buffers import holds_sentinel, laid_out, placement_of
+from gemmcheck.formats.sentinels import holds_sentinel
+from gemmcheck.kernels.buffers import laid_out, placement_of
 from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import LAYOUTS, Problem
 from gemmcheck.problems.recipes.inputs import generate

@@ -14,8 +14,6 @@ from typer.testing import CliRunner
 from gemmcheck.bundle import ROOT
 from gemmcheck.cli.main import app
 from gemmcheck.errors import InputError
-from gemmcheck.kernels.capturing import capture_suite
-from gemmcheck.kernels.running import open_kernel
 from gemmcheck.kernels.spec import parse_kernel
 from gemmcheck.pipeline.settings import settings_from
 from gemmcheck.runs.record import read_record
@@ -36,11 +34,11 @@ TF32 = """
 RACING = """
     from numpy.lib.stride_tricks import as_strided
 
-    launches = iter(range(4))
+    launches = iter(range(8))
 
     def gemm(a, b, d):
         d[...] = a @ b
-        if next(launches) % 2 == 0:
+        if next(launches) % 4 < 3:
             return
         if len(a) == 8:
             as_strided(d[-1:, -1], (2,), (4,))[1] = 0
@@ -81,23 +79,6 @@ def test_a_bare_box_captures_pytorch_for_the_workflow(pipeline):
         (r["origin"], r["repeats"], r["bounds_checked"], r["tflops"], r["library"][:5]) for r in run.rows
     }
     assert facts == {("host", 2, True, None, "torch")}
-
-
-def test_a_capture_resumes_and_redoes_what_is_damaged_or_outdated(kit, script, gfx950, tmp_path):
-    problems, path = [kit.problem(seed=seed) for seed in range(3)], script(PLAIN)
-    with open_kernel(f"{path}:gemm+numpy", gfx950) as kernel:
-
-        def captures(again=False):
-            return capture_suite(kernel, problems, gfx950, tmp_path / "cap", again)
-
-        first = next(captures())  # and then it is interrupted
-        assert [captured.kept for captured in captures()] == [True, False, False]
-        first.path.write_bytes(first.path.read_bytes()[:-4] + b"oops")
-        assert [captured.kept for captured in captures()] == [False, True, True]
-        assert not any(captured.kept for captured in captures(again=True))
-        script(f"{PLAIN} * 2")
-        next(captures())
-        assert list(first.path.parent.iterdir()) == [first.path]
 
 
 def test_check_judges_all_that_a_capture_holds(pipeline, script):

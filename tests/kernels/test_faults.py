@@ -1,5 +1,7 @@
 """Faults from public bug reports that only the sentinel, the guard bands or repeats can show."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -7,24 +9,24 @@ from numpy.lib.stride_tricks import as_strided
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import format_of
 from gemmcheck.formats.rounding import encode
+from gemmcheck.kernels.backends import NumpyBackend
 from gemmcheck.kernels.function import runner_of
-from gemmcheck.kernels.memories import NumpyMemory
 
 
 def product(a, b, like):
     return encode(a.astype(float) @ b.astype(float), format_of(like.dtype))
 
 
-def past_the_end(d, count):
+def past_the_end(d, length):
     """The elements that follow D's last one in memory."""
     last = d[-1:, -1].view(f"u{d.itemsize}")
-    return as_strided(last, (count + 1,), (d.itemsize,))[1:]
+    return as_strided(last, (length + 1,), (d.itemsize,))[1:]
 
 
 @pytest.fixture
 def judge(kit):
     def run_and_judge(function, problem, repeats=1):
-        output = kit.run_here(runner_of(function, NumpyMemory()), problem, repeats)
+        output = kit.run_here(runner_of(function, NumpyBackend()), problem, repeats)
         result = kit.judged(problem, output)
         return output, result.verdict, {cause.kind: str(cause) for cause in result.causes}
 
@@ -81,7 +83,7 @@ def test_a_kernel_that_ignores_ldd(kit, judge):
 
 def racing(spoilt):
     """In each repeat listed, one 16×16 patch takes a stale slice of A."""
-    repeats = iter(range(1, 100))
+    repeats = count(0.5, 0.5)  # a decoy comes before each
 
     def kernel(a, b, d):
         d[...] = product(a, b, d)
@@ -107,7 +109,7 @@ def test_failing_every_time_is_a_race_only_if_the_place_moves(kit, judge, spoilt
 
 
 def test_an_overrun_in_one_repeat_is_a_race(kit, judge):
-    counts = iter([0, 0, 4])
+    counts = iter([0, 0, 0, 0, 0, 4])
 
     def kernel(a, b, d):
         d[...] = a @ b

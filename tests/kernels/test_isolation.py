@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from gemmcheck.bundle import ROOT
-from gemmcheck.errors import InputError
-from gemmcheck.kernels.capturing import capture_suite
 from gemmcheck.kernels.command import CommandRunner, read_report
 from gemmcheck.kernels.running import open_kernel
 from gemmcheck.outputs.failure import KernelError
@@ -78,9 +76,6 @@ def test_a_kernel_that_cannot_start_is_tried_once(kit, script, gfx950, tmp_path)
     path = script(f"open({str(tmp_path / 'starts')!r}, 'a').write('x')\nimport triton_that_is_absent")
     with open_kernel(f"{path}:gemm+numpy", gfx950) as kernel:
         failures = [failure_of(kernel, kit.problem(seed=seed)) for seed in range(3)]
-        with pytest.raises(InputError, match=r"absent'; its log is .*kernel\.gemm\+numpy\.log$"):
-            next(capture_suite(kernel, [kit.problem()], gfx950, tmp_path))
-    assert "import triton_that" in (tmp_path / "kernel.gemm+numpy.log").read_text()
     assert all("triton_that_is_absent" in str(failure) for failure in failures)
     assert (tmp_path / "starts").read_text() == "x"
 

@@ -11,9 +11,10 @@ from gemmcheck.bundle import ROOT
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import as_array, as_torch
-from gemmcheck.kernels import memories, worker
+from gemmcheck.kernels import backends
+from gemmcheck.kernels.backends import TorchBackend, torch_site
 from gemmcheck.kernels.function import function_runner
-from gemmcheck.kernels.memories import TorchMemory, torch_site
+from gemmcheck.kernels.launches import launch_all
 from gemmcheck.kernels.pytorch import torch_runner
 from gemmcheck.kernels.running import Kernel
 from gemmcheck.kernels.spec import parse_kernel
@@ -49,10 +50,10 @@ class Pretended:
         return getattr(torch, name)
 
 
-def memory_of(gpu=None, **replaced):
-    memory = TorchMemory(Pretended(gpu, **replaced))
-    memory.put = as_torch
-    return memory
+def backend_of(gpu=None, **replaced):
+    backend = TorchBackend(Pretended(gpu, **replaced))
+    backend.put = as_torch
+    return backend
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def memory_of(gpu=None, **replaced):
 )
 def test_every_layout_with_padded_storage(kit, layout, types):
     problem = kit.problem(*types, layout=layout, **PADDED)
-    output = kit.run_here(torch_runner(memory_of()), problem)
+    output = kit.run_here(torch_runner(backend_of()), problem)
     assert kit.judged(problem, output).verdict == "expected"
     assert (output.site.architecture, output.evidence.seconds) == ("cpu", None)
 
@@ -88,14 +89,14 @@ def test_every_layout_with_padded_storage(kit, layout, types):
 )
 def test_epilogues_batches_and_scales(kit, types, fields):
     problem = kit.problem(*types, **fields)
-    assert kit.judged(problem, kit.run_here(torch_runner(memory_of()), problem)).verdict == "expected"
+    assert kit.judged(problem, kit.run_here(torch_runner(backend_of()), problem)).verdict == "expected"
 
 
 def test_the_storage_reaches_pytorch(kit):
     seen = []
-    memory = memory_of(mm=lambda a, b, out: seen.extend(x.stride() for x in (a, b, out)))
-    kit.run_here(torch_runner(memory), kit.problem(layout="TN", **PADDED))
-    assert seen == [(72, 1), (1, 80), (1, 32)]
+    backend = backend_of(mm=lambda a, b, out: seen.extend(x.stride() for x in (a, b, out)))
+    kit.run_here(torch_runner(backend), kit.problem(layout="TN", **PADDED))
+    assert seen == [(72, 1), (1, 80), (1, 32)] * 2
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_the_storage_reaches_pytorch(kit):
 )
 def test_what_it_cannot_run_is_declined(kit, types, fields, message):
     with pytest.raises(InputError, match=message):
-        kit.run_here(torch_runner(memory_of()), kit.problem(*types, **fields))
+        kit.run_here(torch_runner(backend_of()), kit.problem(*types, **fields))
 
 
 @pytest.mark.parametrize(
@@ -127,9 +128,9 @@ def test_what_it_cannot_run_is_declined(kit, types, fields, message):
     ],
 )
 def test_switches_follow_the_declaration_and_launches_are_timed(kit, types, fields, xf32, switches):
-    memory = memory_of(MI355X)
-    output = kit.run_here(torch_runner(memory), kit.problem(*types, **fields), xf32=xf32)
-    now = vars(memory.torch.backends.cuda.matmul)
+    backend = backend_of(MI355X)
+    output = kit.run_here(torch_runner(backend), kit.problem(*types, **fields), xf32=xf32)
+    now = vars(backend.torch.backends.cuda.matmul)
     assert tuple(now.values()) == switches
     assert all(isinstance(getattr(torch.backends.cuda.matmul, name), bool) for name in now)
     assert output.evidence.seconds == 8e-3
@@ -137,7 +138,7 @@ def test_switches_follow_the_declaration_and_launches_are_timed(kit, types, fiel
 
 def test_tf32_does_not_stand_in_for_tf32x3(kit):
     with pytest.raises(InputError, match="no switch for tf32x3 on this GPU; run it through"):
-        kit.run_here(torch_runner(memory_of(B200)), kit.problem(compute="tf32x3"), xf32="tf32")
+        kit.run_here(torch_runner(backend_of(B200)), kit.problem(compute="tf32x3"), xf32="tf32")
 
 
 def block_scaled_mm(amd, block, calls):
@@ -172,10 +173,10 @@ def block_scaled_mm(amd, block, calls):
 def test_block_scales_are_laid_out_for_the_vendor(kit, gpu, inputs, scaling, compute):
     calls, fields = [], {"m": 144, "n": 48, "k": 256, "layout": "TN", "lda": 288, "compute": compute}
     problem = kit.problem(inputs, "f32", a_scale=scaling, b_scale=scaling, **fields)
-    memory = memory_of(gpu, _scaled_mm=block_scaled_mm(gpu is MI355X, scaling.block, calls))
-    memory.times = lambda call: []
-    assert kit.judged(problem, kit.run_here(torch_runner(memory), problem)).verdict == "expected"
-    assert calls == [(1, 1, 1, bool(compute))]
+    backend = backend_of(gpu, _scaled_mm=block_scaled_mm(gpu is MI355X, scaling.block, calls))
+    backend.times = lambda call: []
+    assert kit.judged(problem, kit.run_here(torch_runner(backend), problem)).verdict == "expected"
+    assert calls == [(1, 1, 1, bool(compute))] * 2
 
 
 def scaled_mm_on_a_gpu(left, right, left_scale, right_scale, out, **keywords):
@@ -203,8 +204,8 @@ def scaled_mm_on_a_gpu(left, right, left_scale, right_scale, out, **keywords):
 )
 def test_what_scaled_mm_would_refuse_is_padded_declared_and_not_timed(kit, gfx950, inputs, fields, run_as):
     problem = kit.problem(inputs, "bf16", **{"m": 16, "n": 16, "k": 128, "layout": "TN"} | fields)
-    runner = torch_runner(memory_of(MI355X, _scaled_mm=scaled_mm_on_a_gpu))
-    here = SimpleNamespace(start=lambda: runner.site, ask=partial(worker.answer, runner))
+    runner = torch_runner(backend_of(MI355X, _scaled_mm=scaled_mm_on_a_gpu))
+    here = SimpleNamespace(start=lambda: runner.site, ask=partial(launch_all, runner))
     output = Kernel(parse_kernel("torch"), gfx950, 1, True, here).run(problem, generate(problem))
     assert (kit.judged(problem, output).verdict, output.evidence.run_as) == ("expected", run_as)
     assert (output.evidence.seconds is None) == bool(run_as)
@@ -219,8 +220,8 @@ def test_c_is_in_d_before_a_product_into_a_wider_type(kit):
     def older_baddbmm(addend, a, b, out, out_dtype, **factors):
         out.baddbmm_(a.to(out_dtype), b.to(out_dtype), **factors)
 
-    memory, problem = memory_of(B200, baddbmm=older_baddbmm), kit.problem("bf16", "f32", batch=2, beta=2)
-    assert kit.judged(problem, kit.run_here(torch_runner(memory), problem)).verdict == "expected"
+    backend, problem = backend_of(B200, baddbmm=older_baddbmm), kit.problem("bf16", "f32", batch=2, beta=2)
+    assert kit.judged(problem, kit.run_here(torch_runner(backend), problem)).verdict == "expected"
 
 
 @pytest.mark.parametrize(
@@ -229,7 +230,7 @@ def test_c_is_in_d_before_a_product_into_a_wider_type(kit):
 )
 def test_the_device_is_identified(gpu, hw, other, script, monkeypatch):
     files = {"hip": script("6.14.14\n", "amd"), "cuda": script("NVRM version: x86_64  580.65.06  Sun", "nv")}
-    monkeypatch.setattr(memories, "DRIVER_FILES", files)
+    monkeypatch.setattr(backends, "DRIVER_FILES", files)
     site = torch_site(Pretended(gpu))
     assert (site.origin_on(find_device(hw)), site.origin_on(None)) == ("measured", "supplied")
     assert (site.device_name, site.driver) == (gpu["name"], "580.65.06" if gpu is B200 else "6.14.14")
@@ -239,17 +240,23 @@ def test_the_device_is_identified(gpu, hw, other, script, monkeypatch):
 
 def test_a_function_that_returns_a_cpu_tensor_was_not_measured(kit, script, gfx950):
     path = script("def gemm(a, b):\n    return (a @ b).cpu()")
-    output = kit.run_here(function_runner(str(path), "gemm", memory_of(MI355X)), kit.problem())
+    output = kit.run_here(function_runner(str(path), "gemm", backend_of(MI355X)), kit.problem())
     assert (output.site.origin_on(gfx950), output.evidence.seconds) == ("host", None)
+
+
+def test_a_function_that_changes_its_inputs_is_not_timed(kit, script):
+    path = script("def gemm(a, b, d):\n    d.copy_(a @ b)\n    a.zero_()")
+    output = kit.run_here(function_runner(str(path), "gemm", backend_of(MI355X)), kit.problem(), repeats=2)
+    assert (len(output.results), output.launches[1].changed, output.evidence.seconds) == (1, ("a",), None)
 
 
 def test_a_fault_on_the_gpu_is_no_refusal_and_ends_the_worker(kit):
     def fault(*arguments, **keywords):
         raise RuntimeError("an illegal memory access was encountered")
 
-    runner = torch_runner(memory_of(MI355X, mm=fault))
+    runner = torch_runner(backend_of(MI355X, mm=fault))
     assert runner.is_fit()
-    runner.memory.torch.cuda.synchronize = fault
+    runner.backend.torch.cuda.synchronize = fault
     with pytest.raises(RuntimeError, match="illegal"):
         kit.run_here(runner, kit.problem())
     assert not runner.is_fit()
@@ -258,7 +265,7 @@ def test_a_fault_on_the_gpu_is_no_refusal_and_ends_the_worker(kit):
 @pytest.mark.parametrize("fields", [{}, {"layout": "TT", "batch": 2, "alpha": 2, "beta": -1, **PADDED}])
 def test_the_example_function(kit, fields):
     runner, problem = (
-        function_runner(str(ROOT / "examples/split_k.py"), "gemm", memory_of()),
+        function_runner(str(ROOT / "examples/split_k.py"), "gemm", backend_of()),
         kit.problem("bf16", **fields),
     )
     assert kit.judged(problem, kit.run_here(runner, problem)).verdict == "expected"

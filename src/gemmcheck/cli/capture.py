@@ -9,9 +9,10 @@ import typer
 
 from gemmcheck.errors import InputError, printable
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, MOST_REPEATS
+from gemmcheck.wording import counted
 
 if TYPE_CHECKING:
-    from gemmcheck.kernels.capturing import Captured
+    from gemmcheck.kernels.suite import Saved
 
 _NOT_MEASURED = {
     "host": "ran on a CPU, and will be recorded as host, not as measured",
@@ -33,59 +34,67 @@ def capture(
     timeout: Annotated[
         int, typer.Option(min=1, max=LONGEST_TIMEOUT, help="Seconds for one problem, with its repeats.")
     ] = DEFAULT_TIMEOUT,
-    again: Annotated[bool, typer.Option("--again", help="Keep nothing of an earlier capture.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Start an unfinished capture anew.")] = False,
 ) -> None:
     """Run a suite here and keep its outputs; it resumes if interrupted. Exits with 1 if any is lacking."""
     from gemmcheck.devices.library import find_device
     from gemmcheck.importers.suites import load_suite, suite_path
-    from gemmcheck.kernels.capturing import capture_suite
+    from gemmcheck.kernels.capturing import EARLIER, capture_suite, set_aside_captures
     from gemmcheck.kernels.fingerprint import fingerprint
-    from gemmcheck.kernels.running import open_kernel
     from gemmcheck.kernels.spec import parse_kernels
-    from gemmcheck.problems.problem import Problem
-    from gemmcheck.problems.targeting import on_device
 
-    device, specs, listing = find_device(hw), parse_kernels(kernel), load_suite(suite, default_type=type)
-    settled = dict.fromkeys(on_device(problem, device) for problem in listing.problems)
-    problems = [problem for problem in settled if isinstance(problem, Problem)]
-    if not specs or not problems:
-        raise InputError(
-            f"{suite} has no problem that {device.key} can run" if specs else "--kernel is empty"
-        )
-    if suite_path(suite).stem.lower() == "nightly":
-        specs = tuple(spec.insisting_on_gpu() for spec in specs)
-    for spec in specs:
-        fingerprint(spec)  # a misspelt path is reported before any long work
+    root, device, names = out.expanduser(), None, []
+    try:
+        names = [spec.name for spec in parse_kernels(kernel)]
+        device = find_device(hw)
+        listing = load_suite(suite, default_type=type)
+        specs = parse_kernels(kernel, unattended=suite_path(suite).stem.lower() == "nightly")
+        problems, skipped = listing.settled_on(device)
+        if not specs or not problems:
+            raise InputError(
+                f"{suite} has no problem that {device.key} can run" if specs else "--kernel is empty"
+            )
+        for spec in specs:
+            fingerprint(spec)  # a misspelt path is reported before any long work
+        outputs = capture_suite(specs, problems, device, root, repeats, timeout, again)
+    except BaseException:
+        if moved := set_aside_captures(root, device, names):
+            typer.echo(printable(f"Moved {counted(moved, 'earlier output')} to {root / EARLIER}."), err=True)
+        raise
     counts: Counter[str] = Counter()
-    for spec in specs:
-        with open_kernel(spec, device, repeats=repeats, timeout=timeout, timed=True) as opened:
-            for number, captured in enumerate(
-                capture_suite(opened, problems, device, out.expanduser(), again), 1
-            ):
-                typer.echo(printable(f"[{number}/{len(problems)}] {spec.name} {_line(captured, counts)}"))
+    dates, unstarted, total = [], {}, len(specs) * len(problems)
+    for number, saved in enumerate(outputs, 1):
+        outcome, name = saved.outcome, saved.path.parent.name
+        if not saved.started:
+            unstarted[name] = f"{name}: {outcome}; its log is {saved.path.with_suffix('.log')}"
+        else:
+            typer.echo(printable(f"[{number}/{total}] {name} {saved.path.stem}: {_line(saved)}"))
+        counts["failed" if isinstance(outcome, InputError) else outcome.origin] += 1
+        if saved.reused and not isinstance(outcome, InputError) and outcome.evidence:
+            dates += [outcome.evidence.made_at[:19]] if outcome.evidence.made_at else []
+    since = f"made since {min(dates, default='')} UTC"
     notes = {
         **{f"outputs {note}": counts[origin] for origin, note in _NOT_MEASURED.items()},
-        "outputs were kept from an earlier capture; --again runs them anew": counts["kept"],
+        f"outputs were kept from the unfinished capture, {since}; --again runs them anew": len(dates),
         "outputs are lacking, and will be unknown; a log stands in place of each": counts["failed"],
-        f"problems were skipped, since {device.key} lacks their types": len(settled) - len(problems),
+        f"problems were skipped, since {device.key} lacks their types": len(skipped),
         "entries of the suite are unsupported, and will be unknown": len(listing.unsupported),
     }
-    total = len(specs) * len(problems)
     typer.echo(f"Captured {total - counts['failed']:,} of {total:,} outputs. None has been judged yet.")
     typer.echo("".join(f"  {count:,} {note}\n" for note, count in notes.items() if count), nl=False)
+    typer.echo(printable(f"  {suite}: {listing.how_read}"))
+    if unstarted:
+        raise InputError("; ".join(unstarted.values()))
     config = {"hw": hw, "suite": suite, "type": type, "outputs": out}
     words = [f"{key}={value}" for key, value in config.items() if value]
     typer.echo(printable(f"To judge them: {shlex.join(['gemmcheck', 'run', '--config', *words])}"))
     raise typer.Exit(1 if counts["failed"] else 0)
 
 
-def _line(captured: "Captured", counts: Counter[str]) -> str:
-    """No speed is shown, since it has no verdict beside it yet."""
-    outcome = captured.outcome
-    if isinstance(outcome, InputError):
-        counts["failed"] += 1
-        return f"{captured.path.stem}: {outcome}"
+def _line(saved: "Saved") -> str:
+    """The origin or the failure. No speed is shown, since it has no verdict beside it yet."""
+    if isinstance(outcome := saved.outcome, InputError):
+        return str(outcome)
     run_as = outcome.evidence and outcome.evidence.run_as
-    counts.update({outcome.origin: 1, "kept": captured.kept})
-    remarks = f", run as {run_as}" * bool(run_as) + " (kept)" * captured.kept
-    return f"{captured.path.stem}: {outcome.origin}{remarks}"
+    line = f"{outcome.origin}, run as {run_as}" if run_as else outcome.origin
+    return f"{line} (kept)" if saved.reused else line

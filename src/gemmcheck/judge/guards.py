@@ -9,9 +9,9 @@ from gemmcheck.diagnosis.places import place_of
 from gemmcheck.diagnosis.regions import region_of
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.rounding import encode
+from gemmcheck.formats.sentinels import holds_sentinel
 from gemmcheck.judge.judging import Judge, output_format
 from gemmcheck.judge.result import Result
-from gemmcheck.kernels.buffers import holds_sentinel
 from gemmcheck.limits.compare import compare
 from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.verdicts import Cause

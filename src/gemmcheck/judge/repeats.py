@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmcheck.formats.catalog import Array
+from gemmcheck.judge.decoys import with_decoys
 from gemmcheck.judge.guards import overrun_cause, place_in, with_unwritten
 from gemmcheck.judge.judging import WORST_KEPT, Judge
 from gemmcheck.judge.result import Result
@@ -23,7 +24,8 @@ class Judged(NamedTuple):
 
 
 def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> Judged:
-    launches = output.launches
+    """The verdict on all of an output's repeats, decoys and guard bands, with its worst result."""
+    launches, decoys = output.launches, output.evidence.decoys if output.evidence else ()
     # Only the worst result is kept whole, since each holds an array as large as D.
     failing: set[int] = set()
     chosen, index, moved = None, 0, False
@@ -37,7 +39,10 @@ def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> Judg
     d = output.results[index]
     if any(launch.result == index and launch.overrun is not None for launch in launches):
         chosen = with_unwritten(judge, d, chosen)
-    causes = [*_overruns(launches), *chosen.causes]
+    causes = [*_stray_writes(launches, decoys), *with_decoys(judge, output, index, chosen).causes]
+    if _fails(chosen) and any(launch.result == index and launch.returned_another for launch in launches):
+        sentence = "the function wrote into d and also returned a different tensor; d is what was judged"
+        causes.insert(0, Cause("two_outputs", sentence, chosen.verdict))
     if failing and (moved or len(failing) < len(output.results)):
         causes.insert(0, _race(judge, Judged(d, chosen), launches, failing, index))
     verdict = worst(cause.verdict for cause in causes) if causes else chosen.verdict
@@ -73,12 +78,16 @@ def _race(judge: Judge, shown: Judged, launches: Sequence[Launch], failing: set[
     return Cause("intermittent", sentence, shown.result.verdict)
 
 
-def _overruns(launches: Sequence[Launch]) -> Iterator[Cause]:
-    overruns = {number: launch.overrun for number, launch in enumerate(launches, 1) if launch.overrun}
-    if overruns:
-        yield overrun_cause(overruns[min(overruns)])
-    if 0 < len(overruns) < len(launches):
-        yield Cause("intermittent", f"only {_which(list(overruns), len(launches))} wrote outside D")
+def _stray_writes(launches: Sequence[Launch], decoys: Sequence[Launch]) -> Iterator[Cause]:
+    """Writes outside D, and to the inputs."""
+    if overrun := next((launch.overrun for launch in (*launches, *decoys) if launch.overrun), None):
+        yield overrun_cause(overrun)
+    numbers = [number for number, launch in enumerate(launches, 1) if launch.overrun]
+    if 0 < len(numbers) < len(launches):
+        yield Cause("intermittent", f"only {_which(numbers, len(launches))} wrote outside D")
+    if changed := {name for launch in (*launches, *decoys) for name in launch.changed}:
+        names = ", ".join(name.upper() if len(name) == 1 else name for name in sorted(changed))
+        yield Cause("changed_inputs", f"the kernel changed its inputs: {names}")
 
 
 def _which(numbers: list[int], total: int) -> str:

@@ -9,27 +9,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS, Array, Format, format_of
+from gemmcheck.formats.catalog import FORMATS, Array, Format
+from gemmcheck.formats.sentinels import filled_with_sentinel, holds_sentinel
 from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.storage import storage_of
 
-# NaNs that arithmetic doesn't make. Formats without a NaN get a value that neither saturation nor zero gives.
-_SENTINELS = {
-    "f64": 0x7FFDA5A5A5A5A5A5,
-    "f32": 0x7FE5A5A5,
-    "f16": 0x7EA5,
-    "bf16": 0x7FE5,
-    "e4m3": 0xFF,
-    "e5m2": 0xFD,
-    "e4m3fnuz": 0x80,
-    "e5m2fnuz": 0x80,
-    "e2m3": 0x3D,
-    "e3m2": 0x3D,
-    "e2m1": 0xD,
-    "i8": 0xA5,
-    "i32": 0xA5A5A5A5,
-}
 _TILE = 256  # a guard band has room for this many more rows and columns, and keeps D aligned
 _LONGEST_BAND = 1 << 22
 _LONGEST_BUFFER = 1 << 35
@@ -59,9 +44,7 @@ class Placement:
             raise InputError(
                 f"its leading dimensions and strides span {length:,} elements; the limit is 2^35"
             )
-        real = self.format.component
-        count = length * self.format.dtype.itemsize // real.dtype.itemsize
-        return np.full(count, _SENTINELS[real.name], f"u{real.dtype.itemsize}").view(self.format.dtype)
+        return filled_with_sentinel(length, self.format)
 
     def overrun(self, buffer: Array) -> Overrun:
         changed = ~holds_sentinel(buffer) & self._outside
@@ -87,7 +70,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Laid:
+class MatrixBuffer:
     """A matrix in its buffer."""
 
     placement: Placement
@@ -95,7 +78,7 @@ class Laid:
 
 
 def placement_of(problem: Problem, name: str) -> Placement:
-    """Of `a`, `b`, `c` or `d`. Only D has guard bands."""
+    """Where `a`, `b`, `c` or `d` lies in its buffer. Only D has guard bands."""
     storage = storage_of(problem, name)
     order = -1 if storage.transposed else 1
     shape, strides = (storage.rows, storage.columns)[::order], (1, storage.ld)[::order]
@@ -111,8 +94,8 @@ def placement_of(problem: Problem, name: str) -> Placement:
     return placement
 
 
-def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Laid]:
-    """A, B and C. Their gaps hold the sentinel too, so that a kernel that reads one spoils its output."""
+def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, MatrixBuffer]:
+    """A, B and C in their buffers. Gaps hold the sentinel, so that reading one spoils the output."""
     matrices = {}
     for name in sorted(tensors.keys() & {"a", "b", "c"}):
         placement, values = placement_of(problem, name), tensors[name]
@@ -125,12 +108,12 @@ def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Laid]:
             raise InputError(
                 f"stride_{name} makes batches of {name.upper()} overlap that hold different values"
             )
-        matrices[name] = Laid(placement, buffer)
+        matrices[name] = MatrixBuffer(placement, buffer)
     return matrices
 
 
 def terms_of(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Any]:
-    """All but the matrices. Block scales run the same way in memory as their matrix."""
+    """The inputs other than A, B and C. Block scales run the same way in memory as their matrix."""
     terms: dict[str, Any] = {}
     for name in sorted(tensors.keys() - {"a", "b", "c"}):
         term = tensors[name]
@@ -146,14 +129,6 @@ def terms_of(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Any]:
     if problem.activation_args:
         terms["activation_args"] = problem.activation_args
     return terms
-
-
-def holds_sentinel(values: Array) -> Array:
-    """For a complex number, in both parts."""
-    real = format_of(values.dtype).component
-    parts = values[..., np.newaxis].view(f"u{real.dtype.itemsize}")
-    matches = parts == _SENTINELS[real.name]
-    return np.asarray(matches[..., 0] & matches[..., -1])
 
 
 def same_bits(x: Array, y: Array) -> bool:

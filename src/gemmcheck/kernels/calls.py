@@ -1,71 +1,105 @@
 """Launching a kernel that is a Python call: PyTorch's own, or the user's function."""
 
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.buffers import holds_sentinel
-from gemmcheck.kernels.memories import Memory
-from gemmcheck.kernels.runner import Task, Written
+from gemmcheck.formats.sentinels import holds_sentinel
+from gemmcheck.kernels.backends import Backend
+from gemmcheck.kernels.buffers import same_bits
+from gemmcheck.kernels.runner import LaunchResult, Task
+from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.site import CPU, Site
 
+_RETAINED_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A task's inputs, copied to where the kernel can reach them."""
+
+    task: Task
+    backend: Backend
+    copies: dict[str, tuple[Array, Any]] = field(default_factory=dict)  # each original, and its copy
+
+    def put(self, name: str, array: Array) -> Any:
+        """A copy for the kernel, which `changed` watches."""
+        self.copies[name] = array, self.backend.put(array.copy(order="K"))
+        return self.copies[name][1]
+
+    def matrices(self) -> dict[str, Any]:
+        laid = self.task.matrices.items()
+        return {name: self.backend.view(self.put(name, x.buffer), x.placement) for name, x in laid}
+
+    def all(self) -> dict[str, Any]:
+        terms = self.task.terms.items()
+        return self.matrices() | {n: self.put(n, x) if isinstance(x, np.ndarray) else x for n, x in terms}
+
+    def changed(self) -> dict[str, Array]:
+        """What each copy that the kernel changed holds now."""
+        now = {name: self.backend.get(copy) for name, (_, copy) in self.copies.items()}
+        return {name: array for name, array in now.items() if not same_bits(array, self.copies[name][0])}
+
+
 Call = Callable[[Any], Any]  # given D, it fills it, or else returns an output of its own
-Binder = Callable[[Task], Call]
 
 
 @dataclass(frozen=True)
 class CallRunner:
-    memory: Memory
-    bind: Binder
+    backend: Backend
+    bind: Callable[[Arguments], Call]
     site: Site
+    # Recent inputs stay allocated, so a kernel that caches by address finds no new values at an old one.
+    retained: deque[tuple[int, Any]] = field(default_factory=deque)
 
     def load(self, task: Task) -> "CallLauncher":
-        return CallLauncher(self, task, self.bind(task))
+        arguments = Arguments(task, self.backend)
+        call = self.bind(arguments)
+        self.retained.extend((array.nbytes, copy) for array, copy in arguments.copies.values())
+        while len(self.retained) > 1000 or sum(size for size, _ in self.retained) > _RETAINED_BYTES:
+            self.retained.popleft()
+        return CallLauncher(self, arguments, call)
 
     def is_fit(self) -> bool:
         try:
-            self.memory.wait()
+            self.backend.wait()
         except RuntimeError:
             return False
         return True
 
 
-@dataclass(frozen=True)
+@dataclass
 class CallLauncher:
     runner: CallRunner
-    task: Task
+    arguments: Arguments
     call: Call
 
-    def launch(self) -> Written:
-        memory, placement, site = self.runner.memory, self.task.d, self.runner.site
-        buffer = memory.put(placement.blank())
-        given = memory.view(buffer, placement)
+    def launch(self) -> LaunchResult:
+        backend, task, site = self.runner.backend, self.arguments.task, self.runner.site
+        buffer = backend.put(task.d.blank())
+        given = backend.view(buffer, task.d)
         returned = self.call(given)
-        after = memory.get(buffer)
-        d, overrun = placement.view(after), placement.overrun(after)
-        if not _is_own_output(returned, given, d):
-            return Written(d, overrun, site)
-        if not getattr(returned, "is_cuda", False) and site.is_gpu:
-            site = replace(site, architecture=CPU, device_name=None, driver=None)
-        return Written(memory.get(returned), overrun or None, site)
+        after = backend.get(buffer)
+        d, launch = task.d.view(after), Launch(overrun=task.d.overrun(after))
+        if changed := self.arguments.changed():
+            fresh = self.runner.load(task)
+            self.arguments, self.call = fresh.arguments, fresh.call
+        is_tensor = returned is not given and hasattr(returned, "dtype")  # Triton returns its compiled kernel
+        if is_tensor and holds_sentinel(d).all():
+            d, launch = backend.get(returned), Launch(overrun=launch.overrun or None)
+            if "c" in changed and same_bits(task.matrices["c"].placement.view(changed["c"]), d):
+                del changed["c"]  # C is its output, as in BLAS
+            if not getattr(returned, "is_cuda", False) and site.is_gpu:
+                site = replace(site, architecture=CPU, device_name=None, driver=None)
+        elif is_tensor and getattr(returned, "shape", None) == given.shape and returned.dtype == given.dtype:
+            launch = replace(launch, returned_another=not same_bits(backend.get(returned), d))
+        return LaunchResult(d, replace(launch, changed=tuple(changed)), site)
 
     def times(self) -> list[float]:
-        memory, placement = self.runner.memory, self.task.d
-        d = memory.view(memory.put(placement.blank()), placement)
-        return memory.times(lambda: self.call(d))
-
-
-def arguments_of(task: Task, memory: Memory) -> dict[str, Any]:
-    """The task's matrices and terms, where the kernel can reach them."""
-    matrices = {name: memory.view(memory.put(x.buffer), x.placement) for name, x in task.matrices.items()}
-    return matrices | {
-        name: memory.put(x) if isinstance(x, np.ndarray) else x for name, x in task.terms.items()
-    }
-
-
-def _is_own_output(returned: Any, given: Any, d: Array) -> bool:
-    """What is returned counts only if D was left alone. A Triton launch returns its compiled kernel."""
-    return returned is not given and hasattr(returned, "dtype") and bool(holds_sentinel(d).all())
+        backend, placement = self.runner.backend, self.arguments.task.d
+        d = backend.view(backend.put(placement.blank()), placement)
+        return backend.times(lambda: self.call(d))

@@ -1,60 +1,122 @@
 """Running a suite far from the machine that judges it, into a folder for `outputs=`."""
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from uuid import uuid4
 
 from gemmcheck.devices.device import Device
+from gemmcheck.devices.document import fold
 from gemmcheck.errors import InputError
 from gemmcheck.files.digests import code_digest, digest_of
+from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.fingerprint import fingerprint
-from gemmcheck.kernels.running import Kernel
-from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
-from gemmcheck.outputs.output import SUFFIX, Output, read_output, tensors_digest
+from gemmcheck.kernels.running import open_kernel
+from gemmcheck.kernels.spec import KernelSpec
+from gemmcheck.kernels.suite import Saved, run_suite
+from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import SUFFIX, capture_evidence, tensors_digest
 from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
 
-_CODE = ("kernels/*.py", "formats/*.py", "problems/recipes/*.py", "problems/storage.py")
-
-
-@dataclass(frozen=True)
-class Captured:
-    path: Path
-    outcome: Output | KernelError
-    kept: bool = False  # from an earlier capture
+EARLIER = ".earlier"  # in the output folder, and laid out like it. It keeps outputs until they are replaced
+_UNFINISHED = ".unfinished"  # in a kernel's folder. It names the capture that is under way
 
 
 def capture_suite(
-    kernel: Kernel, problems: Sequence[Problem], device: Device, root: Path, again: bool = False
-) -> Iterator[Captured]:
-    """An output is kept if this very kernel made it, with these settings, on the same device and library."""
-    folder = root / device.key / kernel.spec.name
-    settings = [kernel.spec.text, kernel.repeats, code_digest(*_CODE)]
-    try:
-        made_from = digest_of([*settings, fingerprint(kernel.spec), asdict(kernel.start())])
-    except KernelError as error:
-        log = root / f"{kernel.spec.name}{LOG_SUFFIX}"
-        if error.log:
-            error.write(log)
-        raise InputError(f"{kernel.spec.name}: {error}" + f"; its log is {log}" * bool(error.log)) from None
+    specs: Sequence[KernelSpec],
+    problems: Sequence[Problem],
+    device: Device,
+    root: Path,
+    repeats: int,
+    timeout: float,
+    again: bool = False,
+) -> Iterator[Saved]:
+    """Set all outdated outputs aside at once, and return an iterator that runs each kernel on each problem.
+
+    A real kernel's output is reused only to finish the same capture.
+    """
+    names = [f"{problem_id(problem)}{SUFFIX}" for problem in problems]
+    folders = {spec: root / device.key / spec.name for spec in specs}
+    paths = {spec: [folder / name for name in names] for spec, folder in folders.items()}
+    whole = [names, [spec.text for spec in specs]]
+    runs = {}
+    for spec, folder in folders.items():
+        settings = [spec.text, fingerprint(spec), repeats, dict(device.document), code_digest("**/*.py")]
+        runs[spec] = digest_of([settings, [_attempt(folder, again), whole] if spec.is_real else None])
+        _make_room(root, paths[spec], None if again else runs[spec])
+
+    def outputs() -> Iterator[Saved]:
+        for spec, folder in folders.items():
+            with open_kernel(spec, device, repeats=repeats, timeout=timeout, timed=True) as kernel:
+                try:
+                    kernel.start()
+                except KernelError:
+                    _make_room(root, paths[spec], None)
+                for saved in run_suite(kernel, problems, folder, _inputs, runs[spec]):
+                    if saved.path.exists():
+                        _earlier(root, saved.path).unlink(missing_ok=True)
+                    if saved.path == paths[specs[-1]][-1]:  # now, since the caller may never come back
+                        for each in folders.values():
+                            (each / _UNFINISHED).unlink(missing_ok=True)
+                    yield saved
+
+    return outputs()
+
+
+def set_aside_captures(root: Path, device: Device | None, kernels: Collection[str]) -> int:
+    """Move the outputs that a capture with unusable arguments was meant to replace, and count them.
+
+    A device or a kernel that has no folder may be a misspelling of any that has.
+    """
+    spellings = set(map(fold, (device.key, *device.aliases))) if device else None
+    devices = [path for path in root.glob("[!.]*") if not spellings or fold(path.name) in spellings]
+    folders = [folder for path in devices for folder in path.glob("[!.]*")]
+    if kernels and set(kernels) <= {folder.name for folder in folders}:
+        folders = [folder for folder in folders if folder.name in kernels]
+    moved = 0
+    for path in [path for folder in folders for path in folder.glob(f"*{SUFFIX}")]:
+        with suppress(InputError):  # what cannot be read cannot pass
+            if capture_evidence(path):
+                _set_aside(root, path)
+                moved += 1
+    return moved
+
+
+def _attempt(folder: Path, again: bool) -> str:
+    """The name of the unfinished capture in a kernel's folder, or else of a new one."""
     folder.mkdir(parents=True, exist_ok=True)
-    paths = {problem: folder / f"{problem_id(problem)}{SUFFIX}" for problem in problems}
-    # All that is outdated goes first, so that an interruption leaves no mixture of two kernels' outputs.
-    for problem, path in paths.items():
-        if again or not _is_current(path, problem, made_from):
-            path.unlink(missing_ok=True)
-    for problem, path in paths.items():
-        if path.exists():
-            yield Captured(path, read_output(path, problem, None, device), kept=True)
-        else:
-            tensors = generate(problem)
-            yield Captured(path, kernel.run_into(path, problem, tensors, tensors_digest(tensors), made_from))
+    marker = folder / _UNFINISHED
+    if again or not marker.exists() or not marker.stat().st_size:
+        marker.write_text(uuid4().hex)
+    return marker.read_text(errors="replace")
 
 
-def _is_current(path: Path, problem: Problem, made_from: str) -> bool:
-    with suppress(InputError):
-        evidence = read_output(path, problem, None).evidence
-        return evidence is not None and evidence.made_from == made_from
-    return False
+def _make_room(root: Path, paths: Iterable[Path], run: str | None) -> None:
+    """Set aside each output that `run` did not make. Raises InputError for a file that is no capture."""
+    for path in filter(Path.exists, paths):
+        try:
+            evidence = capture_evidence(path)
+        except InputError:
+            _set_aside(root, path)
+            continue
+        if evidence is None:
+            raise InputError(f"{path}: is not a capture, and is in the way; move it, or use another NAME=")
+        if run is None or evidence.made_from != run:
+            _set_aside(root, path)
+
+
+def _earlier(root: Path, path: Path) -> Path:
+    return root / EARLIER / path.relative_to(root)
+
+
+def _set_aside(root: Path, path: Path) -> None:
+    _earlier(root, path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(path, _earlier(root, path))
+
+
+def _inputs(problem: Problem) -> tuple[Mapping[str, Array], str]:
+    tensors = generate(problem)
+    return tensors, tensors_digest(tensors)

@@ -14,8 +14,9 @@ from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.formats.packing import pack, packed_size, unpack
 from gemmcheck.kernels.isolation import ending
-from gemmcheck.kernels.runner import Task, Written
+from gemmcheck.kernels.runner import LaunchResult, Task
 from gemmcheck.kernels.spec import PLACEHOLDER, SIZES
+from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.identity import stated_fields
@@ -36,13 +37,10 @@ class CommandRunner:
         used = {name for word in self.words for name in PLACEHOLDER.findall(word)}
         if "problem" not in used:
             task.require_taken(used, "the command is not given")
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
-        description = _describe(task, self.folder)
-        Path(description["problem"]).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        description, inputs = _describe(task, self.folder)
         words = [PLACEHOLDER.sub(lambda name: _word(description.get(name[1])), word) for word in self.words]
         words[0] = str(Path(words[0]).expanduser()) if words[0].startswith("~") else words[0]
-        return CommandLauncher(words, task, Path(description["d"]), Path(description["report"]), self.site)
+        return CommandLauncher(words, task, description, inputs, self.folder, self.site)
 
     def is_fit(self) -> bool:
         return True
@@ -52,15 +50,20 @@ class CommandRunner:
 class CommandLauncher:
     words: list[str]
     task: Task
-    d_file: Path
-    report_file: Path
+    description: dict[str, Any]
+    inputs: dict[str, bytes]  # the content of each input's file
+    folder: Path
     site: Site
     seconds: list[float] = field(default_factory=list)
 
-    def launch(self) -> Written:
+    def launch(self) -> LaunchResult:
         placement, blank = self.task.d, self.task.d.blank()
-        _write_raw(self.d_file, blank)
-        self.report_file.unlink(missing_ok=True)
+        files = {name: Path(self.description[name]) for name in (*self.inputs, "d", "problem", "report")}
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        files["problem"].write_text(json.dumps(self.description, indent=1), encoding="utf-8")
+        for name, content in (self.inputs | {"d": _raw(blank)}).items():
+            files[name].write_bytes(content)
         try:
             status = subprocess.run(self.words, check=False).returncode
         except OSError as error:
@@ -69,16 +72,18 @@ class CommandLauncher:
             raise InputError(f"the command declined the problem, with status {status}")
         if status:
             raise KernelError("crashed", f"the command {ending(status)}")
-        buffer = _read_raw(self.d_file, placement.format, len(blank))
-        return Written(placement.view(buffer), placement.overrun(buffer), self._reported())
+        buffer = _read_raw(files["d"], placement.format, len(blank))
+        changed = (n for n, raw in self.inputs.items() if files[n].exists() and files[n].read_bytes() != raw)
+        launch = Launch(overrun=placement.overrun(buffer), changed=tuple(changed))
+        return LaunchResult(placement.view(buffer), launch, self._reported(files["report"]))
 
     def times(self) -> list[float]:
         return self.seconds
 
-    def _reported(self) -> Site:
-        if not self.report_file.exists():
+    def _reported(self, file: Path) -> Site:
+        if not file.exists():
             return self.site
-        report = read_report(self.report_file)
+        report = read_report(file)
         self.seconds.extend(report.pop("seconds", []))
         return Site(**report | {"architecture": self.site.architecture or report.get("architecture")})
 
@@ -109,31 +114,32 @@ def _fault(key: str, value: object) -> str | None:
     return None if isinstance(value, str) and value.isprintable() else f"{key} must be printable text"
 
 
-def _describe(task: Task, folder: Path) -> dict[str, Any]:
-    """Writes the input files. The keys are also the command's placeholders."""
-    problem = task.problem
+def _describe(task: Task, folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The values of the placeholders, and the content of each input's file."""
+    problem, inputs = task.problem, {}
     description = {name: getattr(problem, name) for name in (*SIZES, "compute", "reduction")} | _ABSENT
     for name in "abcd":
         storage = storage_of(problem, name)
         description |= {f"ld{name}": storage.ld, f"stride_{name}": storage.stride}
     for name, term in ({name: x.buffer for name, x in task.matrices.items()} | dict(task.terms)).items():
         if isinstance(term, np.ndarray):
-            _write_raw(path := folder / f"{name}.bin", term)
-            description[f"{name}_format"], term = format_of(term.dtype).name, str(path)
+            inputs[name] = _raw(term)
+            description[f"{name}_format"], term = format_of(term.dtype).name, str(folder / f"{name}.bin")
         description[name] = term
     files = {"d": "d.bin", "problem": "problem.json", "report": "report.json"}
     description |= {name: str(folder / file) for name, file in files.items()}
     terms = sorted({*task.terms, *task.matrices} - {"a", "b"})
-    return description | {"d_offset": task.d.band, "terms": terms, "definition": stated_fields(problem)}
+    description |= {"d_offset": task.d.band, "terms": terms, "definition": stated_fields(problem)}
+    return description, inputs
 
 
 def _word(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
 
 
-def _write_raw(path: Path, array: Array) -> None:
+def _raw(array: Array) -> bytes:
     flat = array.ravel(order="K")
-    (pack(flat) if format_of(flat.dtype).bits < 8 else flat.view(np.uint8)).tofile(path)
+    return (pack(flat) if format_of(flat.dtype).bits < 8 else flat).tobytes()
 
 
 def _read_raw(path: Path, format: Format, count: int) -> Array:

@@ -1,4 +1,4 @@
-"""What a real kernel's output depends on besides its inputs, so that a change makes it run again."""
+"""The files that a real kernel names, so that an unfinished run does not go on with a changed kernel."""
 
 import shutil
 import sys
@@ -15,7 +15,7 @@ from gemmcheck.kernels.spec import KernelSpec
 
 
 def fingerprint(spec: KernelSpec) -> dict[str, str]:
-    """Nothing is imported or run. Raises InputError for a kernel that is not there."""
+    """Their digests, and PyTorch's version, found without running anything. Raises InputError if absent."""
     try:
         parts = {str(path): file_digest(path) for path in _files(spec)}
     except OSError as error:

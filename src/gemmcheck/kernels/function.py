@@ -10,9 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.kernels.calls import Call, CallRunner, arguments_of
-from gemmcheck.kernels.memories import Memory
-from gemmcheck.kernels.runner import Task
+from gemmcheck.kernels.backends import Backend
+from gemmcheck.kernels.calls import Arguments, Call, CallRunner
 from gemmcheck.kernels.spec import TERMS
 
 _ARGUMENTS = ("a", "b", "d", "problem", *TERMS)
@@ -20,23 +19,24 @@ _MODULE = "gemmcheck_kernel"
 _Parameter = inspect.Parameter
 
 
-def function_runner(source: str, name: str, memory: Memory) -> CallRunner:
+def function_runner(source: str, name: str, backend: Backend) -> CallRunner:
     module = _imported(source)
     function = getattr(module, name, None)
     if not callable(function):
         others = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source}: {unknown_name('function', name, others)}")
-    return runner_of(function, memory)
+    return runner_of(function, backend)
 
 
-def runner_of(function: Callable[..., Any], memory: Memory) -> CallRunner:
+def runner_of(function: Callable[..., Any], backend: Backend) -> CallRunner:
     taken, needed = _parameters(function)
     if unknown := sorted(needed - set(_ARGUMENTS)):
         raise InputError(f"the function has an {unknown_name('parameter', unknown[0], _ARGUMENTS)}")
-    return CallRunner(memory, partial(_bind, function, taken, needed, memory), memory.site)
+    return CallRunner(backend, partial(_bind, function, taken, needed), backend.site)
 
 
 def _imported(source: str) -> ModuleType:
+    sys.dont_write_bytecode = True  # cached bytecode misses an edit that keeps a file's size and second
     if not source.endswith(".py"):
         sys.path.insert(0, str(Path.cwd()))
         return importlib.import_module(source)
@@ -44,7 +44,6 @@ def _imported(source: str) -> ModuleType:
     sys.path.append(str(path.parent))  # last, since a kernel's file may well be called triton.py
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path)
-    # From the source, since cached bytecode misses an edit that keeps the file's size and second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
@@ -58,11 +57,9 @@ def _parameters(function: Callable[..., Any]) -> tuple[set[str], set[str]]:
     return taken, {p.name for p in named if p.default is _Parameter.empty}
 
 
-def _bind(
-    function: Callable[..., Any], taken: set[str], needed: set[str], memory: Memory, task: Task
-) -> Call:
-    task.require_taken(taken, "the function does not take")
-    given = arguments_of(task, memory) | {"problem": task.problem}
+def _bind(function: Callable[..., Any], taken: set[str], needed: set[str], inputs: Arguments) -> Call:
+    inputs.task.require_taken(taken, "the function does not take")
+    given = inputs.all() | {"problem": inputs.task.problem}
     if lacking := sorted(needed - {"d", *given}):
         raise InputError(f"the function needs {' and '.join(lacking)}, which the problem does not have")
     arguments = {name: value for name, value in given.items() if name in taken}

@@ -11,34 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gemmcheck.formats.catalog import Array
+from gemmcheck.kernels.runner import Request
 from gemmcheck.kernels.spec import KernelSpec
-from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
+from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import Site
-from gemmcheck.problems.problem import Problem
 
 _LEAST_TO_START = 120  # seconds, since importing PyTorch from a network disk is slow
 _TO_DIE = 5  # seconds; a process that is stuck in a GPU driver may never end
 _LOG_BYTES = 1 << 16
 STACK_SIGNAL = signal.SIGUSR1  # at which the worker writes its stack to the log, and ends
-
-
-@dataclass(frozen=True)
-class Request:
-    problem: Problem
-    tensors: dict[str, Array]
-    repeats: int
-    timed: bool
-    xf32: str | None  # what the device does when tf32 is switched on
-
-
-@dataclass(frozen=True)
-class Reply:
-    results: tuple[Array, ...]  # the distinct ones, in the order in which they first came
-    launches: tuple[Launch, ...]
-    site: Site
-    seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +38,7 @@ class Worker:
         self._started: Site | KernelError | None = None
 
     def start(self) -> Site:
-        """A kernel that cannot start is not tried again."""
+        """Where the kernel runs. Raises KernelError if it cannot start, and then never tries again."""
         if self._started is None:
             self._spawn()
             try:
@@ -67,9 +49,9 @@ class Worker:
             raise self._started.with_traceback(None)
         return self._started
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: Request) -> Output:
         self.start()
-        reply: Reply = self._exchange(request, self._timeout)
+        reply: Output = self._exchange(request, self._timeout)
         return reply
 
     def stop(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from gemmcheck.devices.device import Device
 from gemmcheck.devices.measured import Measurement
 from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.catalog import BLOCK_FORMATS, FORMATS, Array
 from gemmcheck.kernels.running import Kernel
 from gemmcheck.matrix_units.chains import Singles, round_up
 from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
@@ -18,17 +18,13 @@ from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.outputs.output import tensors_digest
 from gemmcheck.outputs.site import Site
-from gemmcheck.problems.problem import MX, NVFP4, Problem, Scaling
+from gemmcheck.problems.problem import Problem, Scaling
 from gemmcheck.problems.targeting import MULTIPLIED_AS
 
-_PLAIN = ("f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m3", "e3m2", "e2m1")
 # The elements and scales that are run for each of a device file's Formats.
 _OPERANDS: dict[str, tuple[str, Scaling | None]] = {
-    **{name: (name, None) for name in _PLAIN},
-    "mxfp8": ("e4m3", MX),
-    "mxfp6": ("e3m2", MX),
-    "mxfp4": ("e2m1", MX),
-    "nvfp4": ("e2m1", NVFP4),
+    **{name: (name, None) for name, row in FORMATS.items() if row.kind == "float" and row.bits <= 32},
+    **{name: (row.elements[0], Scaling(row.scale, 1, row.block)) for name, row in BLOCK_FORMATS.items()},
 }
 
 
@@ -40,7 +36,7 @@ class Probe:
 
 
 def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
-    """Those wanted, or else all of the device's that accumulate in f32."""
+    """The formats that are wanted, or else all of the device's that accumulate in f32."""
     offered = [name for name in device.document.get("Formats", ()) if name in _OPERANDS]
     if not offered:
         raise InputError(
@@ -54,12 +50,12 @@ def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
 
 
 def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
-    """Every GEMM's m and n are multiples of `size`. Raises KernelError if the kernel gives no output."""
-    launcher = _Launcher(kernel, format, size)
-    outcome = infer(launcher.multiply, launcher.inputs, seed)
-    origin = min((launch.origin for launch in launcher.launches), key=lambda origin: origin == "measured")
+    """Fit a model to GEMMs whose m and n are multiples of `size`. Raises KernelError if one fails."""
+    multiplier = _Multiplier(kernel, format, size)
+    outcome = infer(multiplier.multiply, multiplier.inputs, seed)
+    origin = min((product.origin for product in multiplier.products), key=lambda origin: origin == "measured")
     if origin == "measured" and isinstance(outcome, Fit) and not outcome.blank:
-        return Probe(outcome, origin, launcher.measurement(outcome, seed))
+        return Probe(outcome, origin, multiplier.measurement(outcome, seed))
     return Probe(outcome, origin, None)
 
 
@@ -75,7 +71,7 @@ def findings(fit: Fit) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Launch:
+class _Product:
     problem: Problem
     origin: Origin
     site: Site
@@ -83,11 +79,11 @@ class _Launch:
 
 
 @dataclass(frozen=True)
-class _Launcher:
+class _Multiplier:
     kernel: Kernel
     format: str
     size: int
-    launches: list[_Launch] = field(default_factory=list)
+    products: list[_Product] = field(default_factory=list)
 
     @property
     def inputs(self) -> Inputs:
@@ -97,7 +93,7 @@ class _Launcher:
         return Inputs(FORMATS[element], FORMATS[scaling.format], scaling.block or 1)
 
     def multiply(self, a: Side, b: Side) -> Singles:
-        """Rows are repeated to fill the kernel's tiles."""
+        """The kernel's product of the two. Their rows are repeated to fill its tiles."""
         (m, k), n = a.values.shape, len(b.values)
         problem = self._problem(round_up(m, self.size), round_up(n, self.size), k)
         rows, columns = np.arange(problem.m) % m, np.arange(problem.n) % n
@@ -108,11 +104,11 @@ class _Launcher:
             tensors["b_scale"] = b.scales.astype(scale.dtype)[columns].T
         output = self.kernel.run(problem, tensors)
         d = _folded(output.d, rows, columns, (m, n))
-        self.launches.append(_Launch(problem, output.origin, output.site, d))
+        self.products.append(_Product(problem, output.origin, output.site, d))
         return d
 
     def _problem(self, m: int, n: int, k: int) -> Problem:
-        """In layout TN, which is the only one that fp8 and MX kernels all take."""
+        """A problem in layout TN, which is the only one that fp8 and MX kernels all take."""
         element, scaling = _OPERANDS[self.format]
         stored, compute = ("f32", "tf32") if element == "tf32" else (element, None)
         problem = Problem(m=m, n=n, k=k, a_format=stored, b_format=stored, d_format="f32", layout="TN")
@@ -123,11 +119,11 @@ class _Launcher:
         return declared
 
     def measurement(self, fit: Fit, seed: int) -> Measurement:
-        first, name = self.launches[0], self.kernel.spec.name
+        first, name = self.products[0], self.kernel.spec.name
         site = first.site
         where = (site.device_name, site.architecture, site.library, site.driver and f"driver {site.driver}")
-        shapes = ", ".join(f"{x.problem.m}×{x.problem.n}×{x.problem.k}" for x in self.launches)
-        digest = tensors_digest({f"d{number}": launch.d for number, launch in enumerate(self.launches)})
+        shapes = ", ".join(f"{x.problem.m}×{x.problem.n}×{x.problem.k}" for x in self.products)
+        digest = tensors_digest({f"d{number}": product.d for number, product in enumerate(self.products)})
         circumstances = (
             f"Kernel {name} on {', '.join(part[:200] for part in where if part)}.",
             f"Run on {datetime.now(UTC):%Y-%m-%d} by gemmcheck {version('gemmcheck')}, with seed {seed}.",
@@ -135,7 +131,8 @@ class _Launcher:
             f"SHA-256 of the outputs: {digest}.",
         )
         # The limits derive fast accumulation from the default mode, which it must not replace.
-        default = first.problem.compute != "fp8_fast"
+        unpromoted = fit.model.result_bits < FORMATS["f32"].fraction_bits and not fit.model.promote_every
+        default = first.problem.compute != "fp8_fast" and not (unpromoted and self.inputs.element.bits <= 8)
         return Measurement(
             f"as used by {name}",
             self.format,

@@ -6,10 +6,23 @@ from typing import Any, Protocol
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.buffers import Laid, Placement
-from gemmcheck.outputs.evidence import Overrun
+from gemmcheck.kernels.buffers import MatrixBuffer, Placement
+from gemmcheck.outputs.evidence import Evidence, Launch
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the worker is asked to do with one problem."""
+
+    problem: Problem
+    tensors: dict[str, Array]
+    evidence: Evidence  # what is known beforehand
+    repeats: int
+    timed: bool
+    xf32: str | None  # what the device does when tf32 is switched on
+    padded: Problem | None = None  # the larger problem that runs in its place
 
 
 @dataclass(frozen=True)
@@ -17,29 +30,29 @@ class Task:
     """A problem, ready to be copied to wherever the kernel runs."""
 
     problem: Problem
-    matrices: Mapping[str, Laid]  # a, b and perhaps c
+    matrices: Mapping[str, MatrixBuffer]  # a, b and perhaps c
     terms: Mapping[str, Any]
     d: Placement
     xf32: str | None
 
     def require_taken(self, taken: Collection[str], advice: str) -> None:
-        """A kernel that isn't told of a term would compute something else."""
+        """Raises InputError if the problem has a term that the kernel does not take."""
         if left_out := sorted({*self.terms, *self.matrices} - {"a", "b", *taken}):
             raise InputError(f"the problem has {', '.join(left_out)}, which {advice}")
 
 
 @dataclass(frozen=True)
-class Written:
-    """What one launch left behind."""
+class LaunchResult:
+    """What one launch left in D, and around it."""
 
     d: Array
-    overrun: Overrun | None
+    launch: Launch
     site: Site
 
 
 class Launcher(Protocol):
-    def launch(self) -> Written:
-        """Run once, on a D that holds the sentinel."""
+    def launch(self) -> LaunchResult:
+        """Run once, on unspoilt inputs and a D that holds the sentinel."""
 
     def times(self) -> list[float]:
         """The seconds that each of several launches took on the GPU; none if that cannot be known."""
@@ -50,7 +63,7 @@ class Runner(Protocol):
     def site(self) -> Site: ...
 
     def load(self, task: Task) -> Launcher:
-        """Raises InputError, here or at the launch, for a problem that the kernel cannot run."""
+        """A launcher of the task. Raises InputError, here or at the launch, if the kernel cannot run it."""
 
     def is_fit(self) -> bool:
         """Whether it can go on after an exception. A fault on a GPU spoils the whole process."""

@@ -10,8 +10,9 @@ from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT
-from gemmcheck.kernels.isolation import Request, Worker
-from gemmcheck.kernels.padding import padded_problem, padded_tensors
+from gemmcheck.kernels.isolation import Worker
+from gemmcheck.kernels.padding import padded_problem
+from gemmcheck.kernels.runner import Request
 from gemmcheck.kernels.spec import KernelSpec, parse_kernel
 from gemmcheck.outputs.evidence import Evidence
 from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
@@ -38,7 +39,7 @@ class Kernel:
         return site
 
     def run(self, problem: Problem, tensors: Mapping[str, Array]) -> Output:
-        """`tensors` are named as `generate` names them. Raises KernelError, and can then be used again."""
+        """The output for inputs named as `generate` names them. Raises KernelError, and stays usable."""
         declared = self.spec.declare(problem, self.device)
         evidence = Evidence(problem_id(problem), declared.compute, declared.reduction)
         if self.worker is None:
@@ -50,27 +51,22 @@ class Kernel:
                 raise KernelError("unsupported", str(error)) from None
             return replace(output, evidence=evidence)
         xf32 = self.device.xf32 if self.device else "tf32"
-        request = Request(declared, dict(tensors), self.repeats, self.timed, xf32)
-        if (
-            self.start().is_gpu
-            and self.spec.kind == "torch"
-            and (padded := padded_problem(declared, tensors))
-        ):
-            request = replace(request, problem=padded, tensors=padded_tensors(padded, tensors), timed=False)
-            evidence = replace(evidence, run_as=f"{padded.m}×{padded.n}×{padded.k} {padded.layout}")
-        reply = self.worker.ask(request)
-        origin = self._origin_at(reply.site)
-        seconds = reply.seconds if origin == "measured" else None
+        is_torch_on_gpu = self.start().is_gpu and self.spec.kind == "torch"
+        padded = padded_problem(declared, tensors) if is_torch_on_gpu else None
+        timed = self.timed and not padded
+        output = self.worker.ask(
+            Request(declared, dict(tensors), evidence, self.repeats, timed, xf32, padded)
+        )
+        origin, evidence = self._origin_at(output.site), output.evidence or evidence
         evidence = replace(
             evidence,
-            launches=reply.launches,
-            seconds=seconds,
+            seconds=evidence.seconds if origin == "measured" else None,
+            run_as=f"{padded.m}×{padded.n}×{padded.k} {padded.layout}" if padded else None,
             made_at=datetime.now(UTC).isoformat(timespec="microseconds"),
             kernel=self.spec.name,
             cpu_fallback=self.spec.kind == "function" and self.spec.needs_gpu and origin == "host",
         )
-        d, *variants = (result[..., : problem.m, : problem.n] for result in reply.results)
-        return Output(d, origin, reply.site, None, evidence, tuple(variants))
+        return replace(output, origin=origin, evidence=evidence)
 
     def run_into(
         self,
@@ -114,7 +110,7 @@ def open_kernel(
     timeout: float = DEFAULT_TIMEOUT,
     timed: bool = False,
 ) -> Iterator[Kernel]:
-    """A real kernel lives in one worker process, which is replaced if it crashes or hangs."""
+    """The kernel, ready to run. A real one lives in a process that is replaced if it crashes or hangs."""
     spec = parse_kernel(spec) if isinstance(spec, str) else spec
     worker = Worker(spec, timeout) if spec.is_real else None
     try:

@@ -11,8 +11,8 @@ import numpy as np
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.swizzle import SCALE_LAYOUTS, ScaleLayout, swizzle
-from gemmcheck.kernels.calls import Call
-from gemmcheck.kernels.memories import TorchMemory
+from gemmcheck.kernels.backends import TorchBackend
+from gemmcheck.kernels.calls import Arguments, Call
 from gemmcheck.kernels.runner import Task
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR
 
@@ -20,22 +20,22 @@ from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR
 _ROCM = ScaleLayout("rocm", rows=(128,), blocks=(4,), order=(0, 1, 2, 3))
 
 
-def scaled_call(memory: TorchMemory, task: Task) -> Call:
-    problem, torch = task.problem, memory.torch
+def scaled_call(backend: TorchBackend, inputs: Arguments) -> Call:
+    task, problem, torch = inputs.task, inputs.task.problem, backend.torch
     # scale_result divides on a CPU, and on a GPU multiplies or is ignored, so it cannot stand for d_scale.
     task.require_taken(("a_scale", "b_scale", "bias"), "torch._scaled_mm does not take")
     if problem.batch != 1 or (problem.bias and problem.bias_per_column):
         raise InputError("torch._scaled_mm takes one matrix, and only a bias per row of D")
-    a_scale, b_scale = map(memory.put, _scales(memory, task))
-    a, b = (memory.view(memory.put(x.buffer), x.placement) for x in map(task.matrices.__getitem__, "ab"))
+    a_scale, b_scale = map(inputs.put, ("a_scale", "b_scale"), _scales(backend, task))
+    a, b = inputs.matrices().values()
     keywords: dict[str, Any] = {
-        "bias": memory.put(task.terms["bias"].ravel()) if problem.bias else None,
+        "bias": inputs.put("bias", task.terms["bias"].ravel()) if problem.bias else None,
         "use_fast_accum": problem.compute == "fp8_fast",
     }
     return lambda d: torch._scaled_mm(b.mT, a.mT, b_scale, a_scale, out_dtype=d.dtype, out=d.mT, **keywords)
 
 
-def _scales(memory: TorchMemory, task: Task) -> tuple[Array, Array]:
+def _scales(backend: TorchBackend, task: Task) -> tuple[Array, Array]:
     """A's and B's, as the right and the left operand of the transposed product."""
     problem = task.problem
     scalings = {problem.a_scale or SCALAR, problem.b_scale or SCALAR}
@@ -46,8 +46,8 @@ def _scales(memory: TorchMemory, task: Task) -> tuple[Array, Array]:
         return np.resize(a, (1, problem.m)), np.resize(b, (problem.n, 1))
     if scalings not in ({MX}, {NVFP4}):
         raise InputError("torch._scaled_mm is used for scalar, vector, MX and NVFP4 scales, alike on A and B")
-    if not memory.site.is_gpu:
+    if not backend.site.is_gpu:
         raise InputError("on a CPU, PyTorch has no block-scaled product")
-    layout = _ROCM if memory.torch.version.hip else SCALE_LAYOUTS["nvidia"]
+    layout = _ROCM if backend.torch.version.hip else SCALE_LAYOUTS["nvidia"]
     block = scalings.pop().block or 1
     return swizzle(a, layout, block), swizzle(b.T, layout, block)

@@ -21,6 +21,7 @@ class Saved:
     path: Path  # of the output; a failure's log has LOG_SUFFIX instead
     outcome: Output | KernelError
     reused: bool = False
+    started: bool = True  # whether the kernel could start, on the right device
 
 
 def run_suite(
@@ -38,14 +39,15 @@ def run_suite(
         path.unlink(missing_ok=True)
         if read_failure(log := path.with_suffix(LOG_SUFFIX)):
             log.unlink()
+        site = None
         try:
-            kernel.start()
+            site = kernel.start()
             tensors, inputs_sha256 = inputs(problem)
             output = kernel.run(problem, tensors)
         except KernelError as failure:
             if not log.exists():  # else it is the user's own
                 failure.write(log)
-            yield Saved(path, failure)
+            yield Saved(path, failure, started=site is not None)
         else:
             evidence = output.evidence and replace(output.evidence, made_from=run)
             output = replace(output, inputs_sha256=inputs_sha256, evidence=evidence)

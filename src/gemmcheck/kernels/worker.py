@@ -4,7 +4,6 @@ import faulthandler
 import os
 import shutil
 import signal
-import statistics
 import sys
 import threading
 import time
@@ -14,19 +13,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.bounds import MOST_KEPT_BYTES
-from gemmcheck.kernels.buffers import laid_out, placement_of, terms_of
+from gemmcheck.kernels.backends import NumpyBackend, open_torch
 from gemmcheck.kernels.command import CommandRunner
 from gemmcheck.kernels.function import function_runner
-from gemmcheck.kernels.isolation import STACK_SIGNAL, Refusal, Reply, Request
-from gemmcheck.kernels.memories import NumpyMemory, open_torch
+from gemmcheck.kernels.isolation import STACK_SIGNAL, Refusal
+from gemmcheck.kernels.launches import launch_all
 from gemmcheck.kernels.pytorch import prepare_environment, torch_runner
-from gemmcheck.kernels.runner import Runner, Task
+from gemmcheck.kernels.runner import Runner
 from gemmcheck.kernels.spec import KernelSpec
-from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
-from gemmcheck.outputs.output import as_result, tensors_digest
+from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import CPU, Site
 
 
@@ -41,32 +37,7 @@ def open_runner(spec: KernelSpec, scratch: Path) -> Runner:
         prepare_environment()
         return torch_runner(open_torch())
     source, name = spec.target
-    return function_runner(source, name, NumpyMemory() if "numpy" in spec.options else open_torch())
-
-
-def answer(runner: Runner, request: Request) -> Reply:
-    problem, tensors = request.problem, request.tensors
-    matrices, d = laid_out(problem, tensors), placement_of(problem, "d")
-    launcher = runner.load(Task(problem, matrices, terms_of(problem, tensors), d, request.xf32))
-    results: list[Array] = []
-    numbers: dict[str, int] = {}
-    launches, sites = [], []
-    for _ in range(request.repeats):
-        written = launcher.launch()
-        result = _copy_of(written.d, request)
-        number = numbers.setdefault(
-            tensors_digest({"d": result}) if request.repeats > 1 else "", len(results)
-        )
-        if number == len(results):
-            if number * result.nbytes > MOST_KEPT_BYTES:
-                raise InputError("the repeats differ, and more than 4 GiB of them would have to be kept")
-            results.append(result)
-        launches.append(Launch(number, written.overrun))
-        sites.append(written.site)
-    if len({site.architecture for site in sites}) > 1:
-        raise KernelError("other_device", "the repeats did not all run on the same device")
-    times = launcher.times() if request.timed and sites[0].is_gpu else []
-    return Reply(tuple(results), tuple(launches), sites[0], statistics.median(times) if times else None)
+    return function_runner(source, name, NumpyBackend() if "numpy" in spec.options else open_torch())
 
 
 def serve(connection: Connection, scratch: Path) -> None:
@@ -79,20 +50,12 @@ def serve(connection: Connection, scratch: Path) -> None:
     connection.send(runner.site)
     while True:
         request = connection.recv()
-        reply: Reply | Refusal
+        reply: Output | Refusal
         try:
-            reply = answer(runner, request)
+            reply = launch_all(runner, request)
         except Exception as error:
             reply = Refusal(_explained(error), fatal=not runner.is_fit())
         connection.send(reply)
-
-
-def _copy_of(d: Array, request: Request) -> Array:
-    """A function may return the same tensor each time."""
-    try:
-        return as_result(d, request.problem).copy()
-    except InputError as error:
-        raise InputError(f"the function returned the wrong output: {error}") from None
 
 
 def _explained(error: Exception) -> KernelError:
@@ -110,7 +73,7 @@ def _explained(error: Exception) -> KernelError:
 
 
 def _end_with(parent: int, scratch: Path) -> None:
-    """A hung kernel must not hold the GPU once whoever asked for it has been killed."""
+    """End this process group once its parent is gone, so that a hung kernel cannot hold the GPU."""
     while os.getppid() == parent:
         time.sleep(1)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -25,6 +25,8 @@ class Launch:
 
     result: int = 0  # which of the output's distinct results it gave
     overrun: Overrun | None = None  # None where D had no sentinel and no guard bands
+    changed: tuple[str, ...] = ()  # the inputs that it wrote to
+    returned_another: bool = False  # whether it wrote into D, and yet returned a different output
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,18 @@ class Evidence:
     made_at: str | None = None  # in UTC, to the microsecond. Stand-ins have none, so their files never vary
     kernel: str | None = None  # a real kernel's name
     cpu_fallback: bool = False  # whether a function without +cpu got CPU tensors, for want of a GPU
+    decoys: tuple[Launch, ...] = ()  # one before each repeat, on rotated inputs
+    rotation: tuple[int, int] = (0, 0)  # of those inputs, in rows and columns of D
 
 
 def parse_evidence(text: str) -> Evidence:
-    """The evidence that this JSON states. Raises ValueError, TypeError or KeyError for any other text."""
+    """The evidence that this JSON states."""
     stated = json.loads(text)
-    return Evidence(**stated | {"launches": tuple(map(_launch, stated["launches"]))})
+    launches, decoys = (tuple(map(_launch, stated.get(name, ()))) for name in ("launches", "decoys"))
+    rows, columns = stated.get("rotation", (0, 0))
+    return replace(Evidence(**stated), launches=launches, decoys=decoys, rotation=(rows, columns))
 
 
 def _launch(stated: dict[str, Any]) -> Launch:
-    return replace(Launch(**stated), overrun=stated["overrun"] and Overrun(**stated["overrun"]))
+    overrun = stated["overrun"] and Overrun(**stated["overrun"])
+    return replace(Launch(**stated), overrun=overrun, changed=tuple(stated.get("changed", ())))

@@ -12,7 +12,7 @@ _LONGEST_SENTENCE = 600
 
 
 class KernelError(InputError):
-    """It costs one `unknown` row, whose cause has this `kind`."""
+    """A kernel gave no usable output. Its row is `unknown`, with a cause of this `kind`."""
 
     def __init__(self, kind: str, sentence: str, log: str = "") -> None:
         super().__init__(kind, sentence, log)

@@ -8,5 +8,5 @@ STAND_INS: tuple[Origin, ...] = ("host", "emulated")  # no device computed these
 
 
 def stated_origin(metadata: Mapping[str, str]) -> Origin:
-    """A stand-in's output stays one, wherever its file is copied."""
+    """The stand-in that a file's metadata names, or else `supplied`."""
     return next((origin for origin in STAND_INS if origin == metadata.get("origin")), "supplied")

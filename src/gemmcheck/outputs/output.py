@@ -34,6 +34,7 @@ class Output:
     inputs_sha256: str | None = None
     evidence: Evidence | None = None
     variants: tuple[Array, ...] = ()  # the other distinct results of later repeats
+    decoy_results: tuple[Array, ...] = ()  # rotated back, and only those that no repeat gave too
 
     @property
     def results(self) -> tuple[Array, ...]:
@@ -51,12 +52,12 @@ class Output:
 
     @property
     def tensors(self) -> dict[str, Array]:
-        return {_result_name(index): result for index, result in enumerate(self.results)}
+        return _named(self.results) | {f"decoy.{n}": d for n, d in enumerate(self.decoy_results)}
 
     @property
     def results_sha256(self) -> str:
-        """The digest of the results alone, which two runs of a deterministic kernel share."""
-        return tensors_digest({_result_name(index): result for index, result in enumerate(self.results)})
+        """The digest of the repeats' results alone, which two runs of a deterministic kernel share."""
+        return tensors_digest(_named(self.results))
 
     def write(self, path: Path) -> None:
         tensors = self.tensors
@@ -99,19 +100,23 @@ def output_in(
     evidence = _sealed_evidence(path, file)
     if evidence is None:
         return output
-    later = sorted({launch.result for launch in evidence.launches} - {0})
-    variants = tuple(file.tensors[_result_name(index)] for index in later)
+    count = 1 + max(launch.result for launch in evidence.launches)
+    variants = tuple(file.tensors[f"d.{index}"] for index in range(1, count))
+    decoys = tuple(file.tensors[f"decoy.{index}"] for index in range(len(file.tensors) - count))
     origin = output.origin if output.origin in STAND_INS else found
-    return replace(output, origin=origin, evidence=evidence, variants=variants)
+    return replace(output, origin=origin, evidence=evidence, variants=variants, decoy_results=decoys)
 
 
-def output_shape(problem: Problem) -> tuple[int, ...]:
-    return (problem.m, problem.n) if problem.batch == 1 else (problem.batch, problem.m, problem.n)
+def capture_evidence(path: Path) -> Evidence | None:
+    """A file's evidence, with its seal unchecked; None for a plain file. Raises InputError if damaged."""
+    text = read_tensors(path).metadata.get(_EVIDENCE)
+    return None if text is None else _parsed(path, text)
 
 
 def as_result(d: Array, problem: Problem) -> Array:
-    """Raises InputError unless `d` has the shape and type of the problem's output."""
-    shape, dtype = output_shape(problem), FORMATS[problem.d_format].dtype
+    """`d` in the shape of the problem's output. Raises InputError for another size or type."""
+    shape = (problem.m, problem.n) if problem.batch == 1 else (problem.batch, problem.m, problem.n)
+    dtype = FORMATS[problem.d_format].dtype
     if d.shape not in (shape, (problem.batch, problem.m, problem.n)):
         raise InputError(f"d is {list(d.shape)}, but the problem's output is {list(shape)}")
     if d.dtype != dtype:
@@ -135,8 +140,8 @@ class _Digester(RawIOBase):
         return len(data)
 
 
-def _result_name(index: int) -> str:
-    return f"d.{index}" if index else "d"
+def _named(results: tuple[Array, ...]) -> dict[str, Array]:
+    return {f"d.{index}" if index else "d": result for index, result in enumerate(results)}
 
 
 def _result(path: Path, file: TensorFile, problem: Problem) -> Array:
@@ -156,7 +161,11 @@ def _sealed_evidence(path: Path, file: TensorFile) -> Evidence | None:
         return None
     if seal != tensors_digest(file.tensors, metadata):
         raise KernelError("broken_seal", f"{path}: was changed after it was captured; capture it again")
+    return _parsed(path, metadata.get(_EVIDENCE, ""))
+
+
+def _parsed(path: Path, text: str) -> Evidence:
     try:
-        return parse_evidence(metadata[_EVIDENCE])
-    except (ValueError, TypeError, KeyError):
+        return parse_evidence(text)
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(f"{path}: was captured by another version of gemmcheck; capture it again") from None

@@ -22,7 +22,7 @@ class Site:
         return self.architecture not in (None, CPU)
 
     def origin_on(self, device: Device | None) -> Origin:
-        """`measured` only on the named device. Raises KernelError on any other GPU."""
+        """The origin of an output made here. Raises KernelError if this is another GPU than `device`."""
         if self.architecture == CPU:
             return "host"
         if self.architecture is None or device is None:

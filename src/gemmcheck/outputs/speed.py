@@ -40,6 +40,6 @@ def multiplied_as(problem: Problem, device: Device) -> tuple[list[tuple[str, boo
 
 
 def _peak(problem: Problem, device: Device) -> float:
-    """Mixed inputs run at the slower one's rate. 0 if either has no audited peak."""
+    """The slower input's audited peak, in operations per second; 0 if either has none."""
     inputs, passes = multiplied_as(problem, device)
     return min(device.peak_flops(*input) or 0.0 for input in inputs) / passes

@@ -19,7 +19,7 @@ _WARM_UPS, _TIMED = 3, 15
 DRIVER_FILES = {"hip": Path("/sys/module/amdgpu/version"), "cuda": Path("/proc/driver/nvidia/version")}
 
 
-class Memory(Protocol):
+class Backend(Protocol):
     site: Site
 
     def put(self, array: Array) -> Any: ...
@@ -33,7 +33,7 @@ class Memory(Protocol):
     def times(self, call: Callable[[], object]) -> list[float]: ...
 
 
-class NumpyMemory:
+class NumpyBackend:
     site = Site(f"numpy {np.__version__}", CPU, platform.machine())
 
     def put(self, array: Array) -> Array:
@@ -52,8 +52,8 @@ class NumpyMemory:
         return []
 
 
-class TorchMemory:
-    """On the current GPU, if there is one. ROCm's builds of PyTorch call theirs `cuda` too."""
+class TorchBackend:
+    """Tensors on the current GPU, if there is one. ROCm's builds of PyTorch call theirs `cuda` too."""
 
     def __init__(self, torch: Any) -> None:
         self.torch, self.site = torch, torch_site(torch)
@@ -81,7 +81,7 @@ class TorchMemory:
             self.torch.cuda.synchronize()
 
     def times(self, call: Callable[[], object]) -> list[float]:
-        """Launches follow each other without a wait, so that the GPU stays busy."""
+        """The seconds of each timed launch. They follow each other without a wait, to keep the GPU busy."""
         if not self.site.is_gpu:
             return []
         pairs = [[self.torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_TIMED)]
@@ -95,12 +95,12 @@ class TorchMemory:
         return [start.elapsed_time(end) / 1000 for start, end in pairs]
 
 
-def open_torch() -> TorchMemory:
+def open_torch() -> TorchBackend:
     try:
         import torch
     except ModuleNotFoundError:
         raise InputError("PyTorch is not installed; a Python function can do without it, as +numpy") from None
-    return TorchMemory(torch)
+    return TorchBackend(torch)
 
 
 def torch_site(torch: Any) -> Site:
