@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmcheck.dumps.raw_files import matrix_format, needed_tensors, raw_tensor
+from gemmcheck.dumps.raw_files import matrix_format, needed_tensors, read_raw
 from gemmcheck.dumps.text_files import lost_digits, text_matrix
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading
-from gemmcheck.formats.swizzle import scale_layout_named
 from gemmcheck.problems.problem import Problem
 
 _IN_PLACE = "tensor_C_D.bin"  # C's buffer after D has overwritten it
@@ -42,8 +41,7 @@ class Dump:
 
 
 def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout: str | None = None) -> Dump:
-    """Read either kind of dump. `scale_layout` says how block scales were swizzled, if they were."""
-    layout = None if scale_layout is None else scale_layout_named(scale_layout)
+    """The tensors of either kind of dump. `scale_layout` names the swizzle of its block scales."""
     with reading(folder):
         names, files = _survey(Path(folder))
         is_text = names is _BENCH
@@ -53,7 +51,7 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
                 "state --batch_count 1 to check that one"
             )
     in_place = "d" in files and files["d"].name.lower() == _IN_PLACE.lower()
-    tensors, lost, missing = {}, {}, {}
+    tensors, missing = {}, {}
     for name in needed_tensors(problem):
         if name == "c" and in_place:
             missing[name] = f"D overwrote C in {_IN_PLACE}, and beta is not 0; dump again with CEqualD off"
@@ -61,13 +59,14 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
             is_factor = name in ("a_scale", "b_scale") and not getattr(problem, name).block
             is_dumped = name in names and not is_factor
             missing[name] = f"the folder has no {names[name][0]}" if is_dumped else "this dump never holds it"
-        else:
+        elif is_text:
             with reading(files[name]):
-                if is_text:
-                    tensors[name] = text_matrix(files[name], name, problem)
-                else:
-                    tensors[name] = raw_tensor(files[name], name, problem, layout, may_be_padded=True)
-            lost[name] = lost_digits(matrix_format(problem, name)) if is_text else 0.0
+                tensors[name] = text_matrix(files[name], name, problem)
+        else:
+            tensors[name] = read_raw(
+                files[name], name, problem, scale_layout=scale_layout, may_be_padded=True
+            )
+    lost = {name: lost_digits(matrix_format(problem, name)) if is_text else 0.0 for name in tensors}
     unused = {name: path.name for name, path in files.items() if name not in tensors}
     return Dump(tensors, lost, missing, unused)
 

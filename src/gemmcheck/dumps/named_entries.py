@@ -10,19 +10,13 @@ from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading, require_numbers
 from gemmcheck.formats.tensor_files import TensorFile
-from gemmcheck.importers.spelling import misspelt, words_of
+from gemmcheck.importers.spelling import looks_like_term
 from gemmcheck.operation.keywords import Terms
 
 MATRICES = ("a", "b", "d")
 MODES = ("activation", "compute", "reduction")  # each is given as a word
 TENSORS = (*MATRICES, *(name for name in Terms.__annotations__ if name not in MODES))
 
-_TERM_WORDS = ("scale", "scaling", "bias", "alpha", "beta", "activation", "epilogue", "residual", "clamp")
-_TERM_NAME = re.compile(
-    r"(^|_)(act|biases|[rg]elu|silu|swish|sf[ab]?|zp|q?zeros|zero_?points?|[ab]_zero|offsets)(_|$)"
-    r"|(^|_)(c(_in|_input)?|(compute|reduction)(_d?type|_mode)?)$|scale[abcdsv]*(_|$)"
-)
-_DESCRIPTION = re.compile(r"(?<!activation)(?<!act)(?<!compute)(?<!reduction)_(d?type|format|shape)$")
 _ABSENT = ("", "none", "null", "false", "[]", "()")
 _JSON_ENTRY = re.compile(r"""["']([\w.-]+)["']\s*:\s*["']?([^,}"']*)""")
 
@@ -49,7 +43,7 @@ def arguments_in(file: TensorFile, formats: Mapping[str, str]) -> tuple[dict[str
         if not np.array_equal(arguments.setdefault(name, value), value):
             raise InputError(f"{name} is given twice, with different values")
     for key in _in_effect(left, texts):
-        if _looks_like_term(key):
+        if looks_like_term(key) or key.lower().rpartition(".")[2] == "c":
             raise InputError(
                 f"the entry {key!r} looks like part of the operation, but would not be used; remove it,"
                 f" or name it one of {', '.join((*TENSORS[len(MATRICES) :], *MODES))}"
@@ -104,11 +98,3 @@ def _in_effect(tensors: Mapping[str, Array], texts: Mapping[str, str]) -> Iterat
             for name, value in [(key, text), *inner]:
                 if value.strip().lower() not in (*_ABSENT, "f32", "fp32", "float32"):
                     yield name
-
-
-def _looks_like_term(key: str) -> bool:
-    words = [word for part in words_of(key) if (word := part.strip("0123456789"))]
-    name = "_".join(words)
-    if _DESCRIPTION.search(name):
-        return False
-    return bool(_TERM_NAME.search(name) or any(misspelt(word, _TERM_WORDS) for word in words))

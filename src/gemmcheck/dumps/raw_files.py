@@ -1,7 +1,6 @@
 """One file of bare elements, as hipBLASLt holds them in memory."""
 
 import math
-import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -39,32 +38,25 @@ def matrix_format(problem: Problem, name: str) -> Format:
 
 
 def read_raw(
-    path: str | os.PathLike[str], name: str, problem: Problem, *, scale_layout: str | None = None
+    path: Path, name: str, problem: Problem, *, scale_layout: str | None = None, may_be_padded: bool = False
 ) -> Array:
-    """The tensor `name` in logical form. `scale_layout` says how block scales were swizzled, if they were."""
+    """The tensor `name` in logical form. Block scales may be swizzled, or padded as TensileLite pads them."""
     layout = None if scale_layout is None else scale_layout_named(scale_layout)
     with reading(path):
-        return raw_tensor(Path(path), name, problem, layout, may_be_padded=False)
-
-
-def raw_tensor(
-    path: Path, name: str, problem: Problem, layout: ScaleLayout | None, *, may_be_padded: bool
-) -> Array:
-    """As `read_raw`. `may_be_padded` admits plain block scales with TensileLite's padding."""
-    if name in ("a", "b", "c", "d"):
-        return _matrix(path, name, problem)
-    if name == "bias" and problem.bias:
-        return _vector(path, name, problem, format_named(problem.bias))
-    if name == "alpha_vector" and problem.alpha_vector:
-        return _vector(path, name, problem, _factor_format(problem))
-    if (name == "c_scale" and problem.c_scale) or (name == "d_scale" and problem.d_scale):
-        return _elements(path, _factor_format(problem), [1], name).reshape(())
-    if name == "a_scale" and problem.a_scale:
-        return _scales(path, "a", problem, problem.a_scale, layout, may_be_padded)
-    if name == "b_scale" and problem.b_scale:
-        scales = _scales(path, "b", problem, problem.b_scale, layout, may_be_padded)
-        return scales.mT if scales.ndim else scales
-    raise InputError(f"the stated problem has no {name}")
+        if name in ("a", "b", "c", "d"):
+            return _matrix(path, name, problem)
+        if name == "bias" and problem.bias:
+            return _vector(path, name, problem, format_named(problem.bias))
+        if name == "alpha_vector" and problem.alpha_vector:
+            return _vector(path, name, problem, _factor_format(problem))
+        if (name == "c_scale" and problem.c_scale) or (name == "d_scale" and problem.d_scale):
+            return _elements(path, _factor_format(problem), [1], name).reshape(())
+        if name == "a_scale" and problem.a_scale:
+            return _scales(path, "a", problem, problem.a_scale, layout, may_be_padded)
+        if name == "b_scale" and problem.b_scale:
+            scales = _scales(path, "b", problem, problem.b_scale, layout, may_be_padded)
+            return scales.mT if scales.ndim else scales
+        raise InputError(f"the stated problem has no {name}")
 
 
 def _matrix(path: Path, name: str, problem: Problem) -> Array:

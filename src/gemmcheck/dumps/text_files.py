@@ -9,6 +9,7 @@ import numpy as np
 from gemmcheck.dumps.raw_files import matrix_format
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.raw import open_text
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.storage import storage_of
 
@@ -32,7 +33,7 @@ def text_matrix(path: Path, name: str, problem: Problem) -> Array:
         raise InputError(f"hipblaslt-bench prints no {format.name}, so this file is from another problem")
     rows, columns = storage.rows, storage.columns
     expected = f"{name} is stored as {rows}×{columns}"
-    with path.open(encoding="utf-8-sig") as lines:
+    with open_text(path) as lines:
         parts = [_snapped(*chunk, format) for chunk in _chunks(lines, columns, expected)]
     found = sum(map(len, parts))
     if found * columns != rows * columns:

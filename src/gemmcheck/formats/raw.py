@@ -1,10 +1,12 @@
 """Bytes in a file, and the arrays that they spell once a format is known."""
 
+import io
+import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -22,10 +24,14 @@ def reading(source: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{source}: {error.strerror or error}") from error
-    except UnicodeError as error:
-        raise InputError(f"{source}: not UTF-8 text") from error
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
+
+
+def open_text(path: Path) -> TextIO:
+    """A text file in UTF-8, UTF-16 or UTF-32. A stray byte, as logs have, reads as U+FFFD."""
+    file = path.open("rb")
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
 
 
 def file_bytes(path: Path) -> Bytes:

@@ -10,7 +10,7 @@ import numpy as np
 from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import TORCH_NARROW, as_array
 from gemmcheck.formats.catalog import Array
-from gemmcheck.formats.raw import file_bytes, in_format, reading, view_bytes
+from gemmcheck.formats.raw import file_bytes, in_format, open_text, reading, view_bytes
 
 _META = re.compile(
     r"\s*torch\.Size\(\[(?P<shape>(?:\d{1,18}(?:,\s*\d{1,18}){0,31})?)\]\)\s+torch\.(?P<dtype>\w+)\s*",
@@ -49,8 +49,8 @@ def read_pt(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
 def read_aiter(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """The tensor that aiter's `tensor_dump` wrote, under the file's own name, and no metadata."""
     meta = path.with_suffix(".meta")
-    with reading(meta.name):
-        described = _META.fullmatch(meta.read_text(encoding="utf-8-sig"))
+    with reading(meta.name), open_text(meta) as text:
+        described = _META.fullmatch(text.read())
         if not described:
             raise InputError("expected two lines, such as torch.Size([128, 64]) and torch.bfloat16")
         name = described["dtype"].lower()
