@@ -1,9 +1,12 @@
-"""The columns of comparisons.parquet, which are also the columns of the store."""
+"""Rows as Arrow tables: comparisons.parquet, and the files of the store."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import get_args, get_type_hints
 
 import pyarrow as pa
+
+from gemmcheck.runs.rows import Row
 
 # Adding a column keeps the version, since older files read as null there. Changing a meaning raises it.
 VERSION = 1
@@ -13,45 +16,29 @@ RUN = ("run_id", "hw", "suite")
 BASELINE_KEY = ("hw", "problem", "kernel", "origin")
 METRICS = ("max_abs_diff", "mean_abs_diff", "cosine_sim", "error_over_limit", "rms_error_over_limit")
 
-
-def _fields(kind: pa.DataType, *names: str) -> list[pa.Field]:
-    return [pa.field(name, kind) for name in names]
-
-
+_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us", tz="UTC")}
 COMPARISONS = pa.schema(
-    [
-        *_fields(pa.string(), *RUN),
-        *_fields(pa.timestamp("us", tz="UTC"), "run_started"),
-        *_fields(pa.string(), "problem", "type", "layout", "recipe"),
-        *_fields(pa.int64(), "m", "n", "k", "batch"),
-        *_fields(pa.string(), "kernel", "origin", "verdict", "causes", "cause_kinds"),
-        *_fields(pa.int64(), "elements", "mismatches"),
-        *_fields(pa.float64(), *METRICS, "detectable_abs", "detectable_rel"),
-        *_fields(pa.string(), "unit_model"),
-        *_fields(pa.bool_(), "model_assumed", "reference_exact"),
-        *_fields(pa.string(), "tensilelite_verdict"),
-        *_fields(pa.float64(), "tensilelite_tolerance"),
-        *_fields(pa.bool_(), "tensilelite_vacuous"),
-        *_fields(pa.string(), "compute", "reduction"),
-        *_fields(pa.int64(), "repeats", "distinct_results"),
-        *_fields(pa.bool_(), "bounds_checked"),
-        *_fields(pa.string(), "run_as"),
-        *_fields(pa.float64(), "median_seconds", "tflops", "peak_tflops", "share_of_peak"),
-        *_fields(pa.bool_(), "above_peak"),
-        *_fields(pa.string(), "file", "library", "driver", "device_name"),
-        *_fields(pa.string(), "inputs_sha256", "reference_sha256", "output_sha256"),
-        *_fields(pa.string(), "device_sha256", "code_sha256", "record_sha256"),
-        *_fields(pa.string(), "plan_sha256", "audit_sha256"),
-        # Filled in when the run is classified against its baselines.
-        *_fields(pa.string(), "last_good_run", "accepted_reason"),
-        *_fields(pa.float64(), "mean_abs_diff_bound", "rms_error_over_limit_bound"),
-    ],
+    [(name, _TYPES.get(get_args(hint)[0], pa.string())) for name, hint in get_type_hints(Row).items()],
     metadata={VERSION_KEY: str(VERSION)},
 )
 
 
-def comparisons_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """A table with a row per output. Absent keys become null."""
-    if unknown := {name for row in rows for name in row}.difference(COMPARISONS.names):
-        raise KeyError(f"not columns of comparisons.parquet: {', '.join(sorted(unknown))}")
+def table_of(rows: Iterable[Row]) -> pa.Table:
+    return pa.Table.from_pylist([vars(row) for row in rows], schema=COMPARISONS)
+
+
+def rows_in(table: pa.Table) -> list[Row]:
+    """The table's rows. A column that it lacks is None."""
+    return [Row(**row) for row in table.to_pylist()]
+
+
+def with_columns(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Just the named columns. One that is newer than the table is null."""
+    schema = pa.schema([COMPARISONS.field(name) for name in names], COMPARISONS.metadata)
+    present, rows = set(table.column_names), table.num_rows
+    columns = [table[field.name] if field.name in present else pa.nulls(rows, field.type) for field in schema]
+    return pa.table(columns, schema=schema)
+
+
+def comparisons_table(rows: Iterable[dict[str, object]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), schema=COMPARISONS)
