@@ -141,14 +141,30 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Note:
+    """A line of the summary."""
+
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
 class StoreFinding:
-    """What the store says of an output or a kernel. The classify stage's results are a list of them."""
+    """What the store says of an output besides its baseline, or of a kernel that has no outputs."""
 
     kernel: str | None
     problem: str | None
     cause: Cause
     accepted_reason: str | None = None
     file: str | None = None
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The classify stage's results."""
+
+    notes: list[Note] = field(default_factory=list)
+    findings: list[StoreFinding] = field(default_factory=list)
 
 
 def parsed(kind: type[_Parsed], stated: object) -> _Parsed:
