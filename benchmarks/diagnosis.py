@@ -10,8 +10,8 @@ from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS, Array, Floats
 from gemmcheck.formats.rounding import encode, round_to
 from gemmcheck.judge.judging import Judge
-from gemmcheck.operation.arithmetic import arithmetic_of
-from gemmcheck.operation.keywords import Operation, operation_of
+from gemmcheck.operation.keywords import operation_of
+from gemmcheck.operation.operation import Operation
 from gemmcheck.problems.recipes.random import draw, pick, stream
 
 BF16 = FORMATS["bf16"]
@@ -65,7 +65,7 @@ def main() -> None:
     arguments = parser.parse_args()
     operation = problem(arguments.type, arguments.side, arguments.k)
     reference = reference_of(operation.a, operation.b)
-    judge = Judge(operation, reference, arithmetic_of(operation, None))
+    judge = Judge(operation, reference=reference)
     judge.judge(encode(reference.sums[0], BF16))  # the limits are worked out once, for all outputs
     print("| Fault | CPU seconds | Causes |\n|---|--:|---|")
     for name, values in outputs(operation, reference.sums[0]):

@@ -4,26 +4,29 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gemmcheck.devices.device import Device
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
-from gemmcheck.exact.reference import reference_of, sums_of
+from gemmcheck.exact.reference import sums_of
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.result import Result
-from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of
+from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.emulated import emulated_sums
-from gemmcheck.operation.keywords import Operation, Tensor, Terms, operation_of
+from gemmcheck.operation.functions import without_repeats
+from gemmcheck.operation.keywords import operation_of
+from gemmcheck.operation.terms import Tensor, Terms, terms_with
 
 
 def reference(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Array:
     """The operation's result in float64 (or complex128), before any rounding to an output type."""
     operation = operation_of(a, b, **terms)
-    return operation.unflatten(operation.epilogue.apply(sums_of(operation.a, operation.b)))
+    return operation.unflatten(operation.epilogue().apply(sums_of(operation.a, operation.b)))
 
 
 class Checker:
-    """One reference for many candidate outputs. `a` and `b` must not change while it is in use."""
+    """One reference for many candidate outputs. It keeps its own copy of every tensor."""
 
     def __init__(
         self,
@@ -35,9 +38,11 @@ class Checker:
         reduction: str | None = None,
         **terms: Unpack[Terms],
     ) -> None:
-        operation = operation_of(a, b, **terms)
-        arithmetic = _arithmetic(operation, hw, compute, reduction)
-        self._judge = Judge(operation, reference_of(operation.a, operation.b), arithmetic)
+        scales: Any = {
+            name: _copy(x) for name, x in terms.items() if name in terms_with("scale") and x is not None
+        }
+        operation = operation_of(_copy(a), _copy(b), **terms | scales)
+        self._judge = Judge(operation, _device(hw), compute, reduction)
 
     def check(self, d: Tensor) -> Result:
         return self._judge.judge(as_array(d))
@@ -54,7 +59,7 @@ def check(
     **terms: Unpack[Terms],
 ) -> Result:
     """Whether `d` is what the declared arithmetic on `hw` can make of a @ b and, if not, why."""
-    return Checker(a, b, hw, compute=compute, reduction=reduction, **terms).check(d)
+    return Judge(operation_of(a, b, **terms), _device(hw), compute, reduction).judge(as_array(d))
 
 
 def assert_gemm(a: Tensor, b: Tensor, d: Tensor, hw: str | None = None, **keywords: Any) -> None:
@@ -78,20 +83,26 @@ def emulate(
 ) -> Array:
     """c + a @ b in float32, bit for bit as the device's matrix unit adds it. `c` starts the accumulator."""
     operation = operation_of(a, b, a_scale=a_scale, b_scale=b_scale, c=c, beta=None if c is None else 1)
-    if operation.epilogue.factor is not None:
+    epilogue = operation.epilogue()
+    if epilogue.scaling:
         raise InputError("only block scales enter a matrix unit; multiply the result by other scales")
-    arithmetic = _arithmetic(operation, hw, compute, None)
+    arithmetic = arithmetic_of(operation, _device(hw), compute)
     if hw and arithmetic.assumed:
         formats = f"{operation.a.format.name} × {operation.b.format.name}"
         raise InputError(
             f"no model of how {hw} accumulates {formats} is known; measure one with `gemmcheck probe`,"
             " or leave out hw for the loosest known unit"
         )
-    sums = emulated_sums(operation, arithmetic, operation.epilogue.c, split_k)
+    start = None if c is None else epilogue.constants["c"].values
+    sums = emulated_sums(operation, arithmetic, start, split_k)
     return (sums.view(np.complex64) if operation.is_complex else sums).reshape(operation.output_shape)
 
 
-def _arithmetic(
-    operation: Operation, hw: str | None, compute: str | None, reduction: str | None
-) -> Arithmetic:
-    return arithmetic_of(operation, None if hw is None else find_device(hw), compute, reduction)
+def _device(hw: str | None) -> Device | None:
+    return None if hw is None else find_device(hw)
+
+
+def _copy(tensor: Tensor) -> Array:
+    """In the same order in memory. An axis that is broadcast stays so."""
+    array = as_array(tensor)
+    return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)

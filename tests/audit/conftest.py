@@ -41,7 +41,7 @@ def supply(plan, step):
             a, b = (tensors[side].astype(np.float32) for side in "ab")
             sums = sum(a[..., :, [i]] * b[..., [i], :] for i in range(problem.k)[::step])
             operation = operation_for(problem, tensors)
-            d = operation.epilogue.apply(operation.flatten(sums)).reshape(sums.shape)
+            d = operation.epilogue().apply(operation.flatten(sums)).reshape(sums.shape)
             if name.startswith("BBS"):
                 d[5, 7] += 3
             evidence = Evidence(name, problem.compute, problem.reduction, (Launch(),) * 3, seconds=1e-5)

@@ -2,7 +2,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gemmcheck.devices.audit import Audit, audit
-from gemmcheck.devices.audit_table import write_audit_table
+from gemmcheck.devices.audit.table import write_audit_table
 
 
 @pytest.fixture

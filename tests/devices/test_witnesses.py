@@ -7,8 +7,8 @@ from fractions import Fraction
 import pytest
 import yaml
 
+from gemmcheck.devices.audit.figures import figures_in
 from gemmcheck.devices.audit.tracing import trace
-from gemmcheck.devices.figures import figures_in
 from gemmcheck.devices.library import SHIPPED, find_device
 from gemmcheck.devices.matrix import operands_of
 

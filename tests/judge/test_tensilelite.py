@@ -4,10 +4,13 @@ import pytest
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import encode, round_to
-from gemmcheck.judge.tensilelite import TOLERANCES, tensilelite_rule
+from gemmcheck.judge.tensilelite import tensilelite_rule
 from gemmcheck.limits.limits import Limits
 from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.keywords import operation_of
+
+TOLERANCES = {"f16": 0.01, "bf16": 0.1, "e4m3": 0.125, "e4m3fnuz": 0.125, "e5m2": 0.25, "e5m2fnuz": 0.25}
+TOLERANCES |= {"f32": 2e-4, "f64": 1e-12, "c64": 2e-4, "c128": 1e-12, "i8": 0.0, "i32": 0.0}
 
 
 def limits_of(a, b, compute=None):

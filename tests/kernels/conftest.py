@@ -24,8 +24,8 @@ def _problem(inputs="f32", output=None, **fields):
 
 def _judged(problem, output, hw="gfx950"):
     operation, declared = operation_for(problem, generate(problem)), output.declare(problem)
-    arithmetic = arithmetic_of(operation, find_device(hw), declared.compute, declared.reduction)
-    return judge_launches(Judge(operation, reference_of(operation.a, operation.b), arithmetic), output).result
+    judge = Judge(operation, find_device(hw), declared.compute, declared.reduction)
+    return judge_launches(judge, output).result
 
 
 def _run_here(runner, problem, repeats=1, xf32="tf32"):

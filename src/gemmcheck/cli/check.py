@@ -1,12 +1,15 @@
 """`gemmcheck check`: one output, from the user's own files."""
 
 import json
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.wording import some_of
 
 if TYPE_CHECKING:
@@ -16,22 +19,35 @@ if TYPE_CHECKING:
     from gemmcheck.problems.problem import Problem
 
 
-def _file(what: str) -> Any:
-    return typer.Option(metavar="FILE", help=f"A file that holds {what}.")
+_FILES = {"a": "A, [..., m, k]", "b": "B, [..., k, n]", "d": "the output to check, [..., m, n]"}
+_VALUES: dict[str, Any] = {"number": float, "name": str, "numbers": list[float]}  # by a term's shape
 
 
+def _flag(name: str, title: str, value: Any = None) -> Parameter:
+    """The option that gives a matrix or a term: as a value of this type, or else as a file."""
+    if value is None:
+        option = typer.Option(metavar="FILE", help=f"A file that holds {title}.")
+    elif value is _VALUES["numbers"]:
+        option = typer.Option(f"--{name.replace('_', '-').removesuffix('s')}", help=f"Each of {title}.")
+    else:
+        option = typer.Option(help=f"{title[0].upper()}{title[1:]}.")
+    annotation = Annotated[(value or Path) | None, option]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _with_term_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with an option for each matrix and term in place of its **keywords."""
+    file, *options, _ = signature(command).parameters.values()
+    flags = [_flag(name, title) for name, title in _FILES.items()]
+    flags += [_flag(name, term.title, _VALUES.get(term.shape)) for name, term in TERMS.items()]
+    command.__signature__ = Signature([file, *flags, *options])  # type: ignore[attr-defined]
+    return command
+
+
+@_with_term_flags
 def check(
     file: Annotated[Path | None, typer.Argument(help="Holds tensors a, b and d; or a dump's folder.")] = None,
-    a: Annotated[Path | None, _file("A, [..., m, k]")] = None,
-    b: Annotated[Path | None, _file("B, [..., k, n]")] = None,
-    d: Annotated[Path | None, _file("the output to check, [..., m, n]")] = None,
-    c: Annotated[Path | None, _file("C")] = None,
-    bias: Annotated[Path | None, _file("the bias")] = None,
-    a_scale: Annotated[Path | None, _file("A's scales")] = None,
-    b_scale: Annotated[Path | None, _file("B's scales")] = None,
-    c_scale: Annotated[Path | None, _file("C's scale")] = None,
-    d_scale: Annotated[Path | None, _file("D's scale")] = None,
-    alpha_vector: Annotated[Path | None, _file("further factors on alpha")] = None,
+    *,
     hw: Annotated[str | None, typer.Option(help="The device. Default: the loosest known unit.")] = None,
     problem: Annotated[str | None, typer.Option(help="The hipblaslt-bench command line of a dump.")] = None,
     format: Annotated[
@@ -39,49 +55,38 @@ def check(
         typer.Option(metavar="TENSOR=FORMAT", help="For a tensor saved as raw bits: a=bf16."),
     ] = None,
     scale_layout: Annotated[str | None, typer.Option(help="If swizzled: gfx950, gfx1250 or nvidia.")] = None,
-    alpha: Annotated[float | None, typer.Option(help="Multiplies the product.")] = None,
-    beta: Annotated[float | None, typer.Option(help="Multiplies C.")] = None,
-    activation: Annotated[str | None, typer.Option(help="relu, gelu, swish or clamp.")] = None,
-    activation_arg: Annotated[
-        list[float] | None, typer.Option(help="Once for swish, twice for clamp.")
-    ] = None,
-    compute: Annotated[str | None, typer.Option(help="tf32, tf32x3, tf32x1 or fp8_fast.")] = None,
+    compute: Annotated[str | None, typer.Option(help="A cheaper mode, such as tf32 or fp8_fast.")] = None,
     reduction: Annotated[str | None, typer.Option(help="bf16 or f16, for split-k partial sums.")] = None,
     print_max: Annotated[int, typer.Option(min=-1, help="Mismatches to list; -1 for all.")] = 4,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    **flags: Any,
 ) -> None:
     """Judge one output. Exits with 0 if it is expected, 1 if not, and 2 for unusable input."""
     from gemmcheck.devices.library import find_device
     from gemmcheck.dumps.gathering import gather
-    from gemmcheck.exact.reference import reference_of
     from gemmcheck.importers.bench_log import command_scale_layout
     from gemmcheck.judge.judging import Judge, output_format
     from gemmcheck.judge.repeats import judge_launches
     from gemmcheck.judge.tensilelite import tensilelite_rule
-    from gemmcheck.operation.arithmetic import arithmetic_of
     from gemmcheck.operation.keywords import operation_of
     from gemmcheck.report.one_result import result_json, result_text
 
     device = None if hw is None else find_device(hw)
     stated = None if problem is None else _settled(problem, device)
     scale_layout = scale_layout or command_scale_layout(problem or "")
-    files = {"a": a, "b": b, "d": d, "c": c, "bias": bias, "a_scale": a_scale, "b_scale": b_scale}
-    files |= {"c_scale": c_scale, "d_scale": d_scale, "alpha_vector": alpha_vector}
-    named = {name: path for name, path in files.items() if path is not None}
+    named = {name: path for name, path in flags.items() if isinstance(path, Path)}
     found = gather(file, named, _formats(format or [], stated), stated, scale_layout)
-    flags = {"alpha": alpha, "beta": beta, "activation": activation, "activation_args": activation_arg}
     flags |= {"compute": compute, "reduction": reduction}
     output = _output(file, named, found, device)
     evidence = output.evidence
     in_force = {"compute": evidence.compute, "reduction": evidence.reduction} if evidence else {}
     given: dict[str, Any] = found.settings(stated) | in_force
-    given |= {name: value for name, value in flags.items() if value is not None}
+    given |= {name: value for name, value in flags.items() if value is not None and name not in named}
     del given["d"]
     declared = (given.pop("compute", None), given.pop("reduction", None))
     operation = operation_of(**given)
     output_format(operation, output.d)  # before the long work
-    arithmetic = arithmetic_of(operation, device, *declared)
-    judge = Judge(operation, reference_of(operation.a, operation.b), arithmetic, found.lost_digits)
+    judge = Judge(operation, device, *declared, lost_digits=found.lost_digits)
     worst, result = judge_launches(judge, output, print_max)
     rule = tensilelite_rule(judge.limits, worst)
     if unused := [name for name in found.unused if name not in output.tensors]:
@@ -125,11 +130,9 @@ def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
     from gemmcheck.dumps.named_entries import TENSORS
 
     formats = {}
-    if problem:
-        formats = {"a": problem.a_format, "b": problem.b_format, "c": problem.d_format, "d": problem.d_format}
-        formats |= {"bias": problem.bias} if problem.bias else {}
-        scalings = {"a_scale": problem.a_scale, "b_scale": problem.b_scale}
-        formats |= {name: scaling.format for name, scaling in scalings.items() if scaling}
+    if problem:  # a factor may be saved in any type
+        stated = [name for name in ("c", *problem.tensors) if getattr(problem, name, None) is not True]
+        formats = {name: problem.format_of(name).name for name in stated}
     for flag in flags:
         name, _, format = flag.lower().partition("=")
         if not format:

@@ -59,7 +59,7 @@ def audit(
 ) -> None:
     """Trace every figure to a cited sentence, or recompute it. Exits 1 if anything is wrong."""
     from gemmcheck.devices import audit as auditing
-    from gemmcheck.devices.audit_table import write_audit_table
+    from gemmcheck.devices.audit.table import write_audit_table
 
     files = _files(targets)
     if output and output.suffix.lower() == ".json":

@@ -9,12 +9,8 @@ from gemmcheck.devices.document import key_of
 from gemmcheck.devices.finding import Json
 from gemmcheck.devices.hierarchy import Hierarchy, read_hierarchy
 from gemmcheck.devices.matrix import BlockScaling, UnitEntry, operands_of, read_unit_entry
+from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.matrix_units.model import UnitModel
-
-# The Precision under which each format's peak is listed.
-_PRECISION = {"f64": "FP64", "f32": "FP32", "tf32": "TF32", "f16": "FP16", "bf16": "BF16", "i8": "INT8"}
-_PRECISION |= dict.fromkeys(("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"), "FP8")
-_PRECISION |= {"e2m3": "FP6", "e3m2": "FP6", "e2m1": "FP4"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class Device:
 
     def peak_precision(self, format: str, block_scaled: bool = False) -> str | None:
         """The Precision under which the device's file lists that peak."""
-        family = _PRECISION.get(format)
+        family = FORMATS[format].precision
         if block_scaled and any(element == format for element, _, _ in self.block_scaled):
             precisions = [f"MX{family}", f"NV{family}"]
         elif not block_scaled and format in self.formats:

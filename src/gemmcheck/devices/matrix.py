@@ -5,17 +5,12 @@ from dataclasses import dataclass
 
 from gemmcheck.devices.finding import Json
 from gemmcheck.devices.prose import sentences_of
+from gemmcheck.formats.catalog import BLOCK_FORMATS
 from gemmcheck.matrix_units.model import UnitModel
 
 BlockScaling = tuple[str, int]  # scale format, block
 UnitInput = tuple[str, BlockScaling | None]  # element format, and its scaling
 
-_BLOCK_SCALED: dict[str, tuple[tuple[str, ...], BlockScaling]] = {
-    "mxfp8": (("e4m3", "e5m2"), ("e8m0", 32)),
-    "mxfp6": (("e2m3", "e3m2"), ("e8m0", 32)),
-    "mxfp4": (("e2m1",), ("e8m0", 32)),
-    "nvfp4": (("e2m1",), ("e4m3", 16)),
-}
 # The key in the file for each field of UnitModel.
 MODEL_FIELDS = {
     "Rule": "rule",
@@ -46,8 +41,11 @@ class UnitEntry:
 
 def operands_of(names: Iterable[str]) -> frozenset[UnitInput]:
     """Each element format that the names stand for, with its scaling."""
-    expanded = (_BLOCK_SCALED.get(name, ((name,), None)) for name in names)
-    return frozenset((element, scaling) for elements, scaling in expanded for element in elements)
+    inputs: set[UnitInput] = set()
+    for name in names:
+        row = BLOCK_FORMATS.get(name)
+        inputs |= {(element, (row.scale, row.block)) for element in row.elements} if row else {(name, None)}
+    return frozenset(inputs)
 
 
 def read_model(entry: Json) -> UnitModel:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gemmcheck.devices.finding import Fault, Json, Location, shown
+from gemmcheck.formats.catalog import BLOCK_FORMATS, FORMATS
 
 SCHEMA_FILE = Path(__file__).with_name("device.schema.json")
 UNKNOWN_KEY = "unknown key"
@@ -28,20 +29,6 @@ _LIMITS = {
     "maxLength": ("is too long", "keep at most {} characters"),
     "uniqueItems": ("has a duplicate", "list each once"),
 }
-# What other tools call the formats.
-_FORMAT_SYNONYMS = {
-    "f64": ("fp64", "float64", "double"),
-    "f32": ("fp32", "float32", "float"),
-    "tf32": ("xf32",),
-    "f16": ("fp16", "float16", "half"),
-    "bf16": ("bfloat16",),
-    "e4m3": ("fp8", "f8", "e4m3fn"),
-    "e5m2": ("bf8",),
-    "e2m3": ("fp6", "f6"),
-    "e3m2": ("bf6",),
-    "e2m1": ("fp4", "f4"),
-    "i8": ("int8",),
-}
 
 
 def schema_faults(document: Json) -> Iterator[Fault]:
@@ -51,13 +38,16 @@ def schema_faults(document: Json) -> Iterator[Fault]:
 
 def nearest(name: str, valid: Iterable[str], likeness: float = 0.7) -> str | None:
     """The valid name that was probably meant."""
-    meanings = {
-        spelling: choice
-        for choice in valid
-        for spelling in (choice.lower(), *_FORMAT_SYNONYMS.get(choice, ()))
-    }
+    meanings = {spelling: choice for choice in reversed([*valid]) for spelling in _spellings(choice)}
     near = get_close_matches(name[:80].lower(), meanings, n=1, cutoff=likeness)
     return meanings[near[0]] if near else None
+
+
+def _spellings(choice: str) -> list[str]:
+    """In lower case. A format also goes by what other tools call it, and by its width, as in fp8."""
+    if format := FORMATS.get(choice):
+        return [*format.names, *(format.precision or "").lower().split()]
+    return [choice.lower()]
 
 
 def choice_fix(name: object, valid: Iterable[str], likeness: float = 0.7) -> str:
@@ -71,7 +61,10 @@ def choice_fix(name: object, valid: Iterable[str], likeness: float = 0.7) -> str
 def _validator() -> Json:
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator(json.loads(SCHEMA_FILE.read_bytes()))
+    schema = json.loads(SCHEMA_FILE.read_bytes())
+    elements = [name for name, format in FORMATS.items() if format.kind != "scale"]
+    schema["$defs"]["formats"]["items"] = {"enum": [*elements, *BLOCK_FORMATS]}
+    return Draft202012Validator(schema)
 
 
 def _explain(location: Location, error: Json) -> Iterator[Fault]:

@@ -56,10 +56,10 @@ def _subtle(failure: Failure) -> Cause | None:
     mask[furthest_out(ratios, min(_TIP, max(mismatches, ratios.size // 4)), above=0)] = True
     if not mask.any():
         return None
-    finding = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
-    if finding is None or finding.outliers is not None:
+    confirmed = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
+    if confirmed is None or confirmed.outliers is not None:
         return None
-    hypothesis = finding.hypothesis
+    hypothesis = confirmed.hypothesis
     return Cause(hypothesis.kind, f"{hypothesis.claim}, {_throughout(failure)}", hypothesis.verdict)
 
 
@@ -88,11 +88,11 @@ class _Search:
             return [_Part(mask, region)]
         if self._trials:
             self._trials -= 1
-            if finding := Trial(failure, mask, region).best(PROPOSERS):
-                if finding.outliers is None:
-                    return [_Part(mask, region, finding.hypothesis)]
-                rest = mask & ~finding.outliers
-                return [_Part(rest, region_of(rest), finding.hypothesis), *self.parts(finding.outliers)]
+            if confirmed := Trial(failure, mask, region).best(PROPOSERS):
+                if confirmed.outliers is None:
+                    return [_Part(mask, region, confirmed.hypothesis)]
+                rest = mask & ~confirmed.outliers
+                return [_Part(rest, region_of(rest), confirmed.hypothesis), *self.parts(confirmed.outliers)]
         for first in self._distinct_parts(mask, region):
             if 0 < np.count_nonzero(first) < region.count:
                 return [*self.parts(mask & ~first), *self.parts(first)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.limits.compare import Comparison
 from gemmcheck.limits.limits import Interval, Limits
-from gemmcheck.operation.keywords import Operation
+from gemmcheck.operation.epilogue import Epilogue
+from gemmcheck.operation.operation import Operation
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Failure:
     @property
     def operation(self) -> Operation:
         return self.limits.operation
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return self.limits.epilogue
 
     @property
     def interval(self) -> Interval:

@@ -11,7 +11,7 @@ from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.formats.decoding import decode
 from gemmcheck.limits.limits import chunks
-from gemmcheck.operation.epilogue import Index
+from gemmcheck.operation.graph import Index
 from gemmcheck.verdicts import Cause
 
 _Test = Callable[[Floats, Floats], Array]

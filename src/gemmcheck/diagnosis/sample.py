@@ -9,10 +9,11 @@ from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.formats.rounding import round_to, spacing
 from gemmcheck.limits.allowance import Sizes, allowance
-from gemmcheck.limits.carrying import Carrier
 from gemmcheck.limits.replay import Points
 from gemmcheck.operation.arithmetic import Arithmetic
-from gemmcheck.operation.epilogue import Epilogue, partners
+from gemmcheck.operation.epilogue import Epilogue
+from gemmcheck.operation.functions import Bounds, partners
+from gemmcheck.operation.graph import Node, Step, evaluate
 from gemmcheck.operation.operand import Operand
 
 Prediction = Floats  # [3, elements]: the lowest, likeliest and highest output, before its last rounding
@@ -21,6 +22,7 @@ _NEWTON_STEPS = 8
 
 
 def around(centre: Floats, radius: Floats | float = 0.0) -> Prediction:
+    """The prediction of these values, give or take `radius`."""
     return np.asarray(centre + _SIDES * np.where(np.isfinite(centre), radius, 0.0))
 
 
@@ -34,7 +36,7 @@ class Sample:
     @classmethod
     def at(cls, failure: Failure, places: Array) -> "Sample":
         """`places` index the flattened output."""
-        if failure.operation.epilogue.twist is not None:
+        if failure.epilogue.is_paired:
             places = (places[:, None] // 2 * 2 + np.arange(2)).reshape(-1)
         batch, row, column = np.unravel_index(places, failure.d.shape)
         return cls(failure, (batch, row, column))
@@ -90,55 +92,85 @@ class Sample:
 
     @cached_property
     def epilogue(self) -> Epilogue:
-        return self.failure.operation.epilogue.at(self.points)
+        return self.failure.epilogue.at(self.points)
 
     @cached_property
     def error(self) -> Floats:
         """How far a correct accumulator may be from `sums`."""
-        epilogue = self.epilogue
-        if epilogue.activation or epilogue.twist is not None:
-            return allowance(self.sizes, self.failure.limits.arithmetic, self.failure.limits.gains)
-        return np.nan_to_num(self.radius / np.abs(_or_one(epilogue.factor) * _or_one(epilogue.d_scale)))
+        epilogue, limits = self.epilogue, self.failure.limits
+        if epilogue.activation or epilogue.is_paired:
+            return allowance(self.sizes, limits.arithmetic, limits.gains)
+        factors = [step.constants[0].at(self.points) for step in epilogue.steps if step.multiplies]
+        return np.asarray(np.nan_to_num(self.radius / np.abs(np.prod(factors, axis=0))))
+
+    @cached_property
+    def linear(self) -> Floats:
+        """What the epilogue's linear steps make of `sums`."""
+        return self.epilogue.apply(self.sums, until=self.epilogue.linear_end)
+
+    def scaled(self, sums: Floats) -> Floats:
+        """These sums times alpha."""
+        return self.epilogue.apply(sums, until=self.epilogue.scaling or self.epilogue.product)
 
     # Backwards, from the output to what the accumulator must have held.
 
     @cached_property
     def argument(self) -> tuple[Floats, Floats]:
-        """The activation's argument that gives `d`, and its uncertainty. NaN where `d` does not tell."""
-        epilogue, scale = self.epilogue, _or_one(self.epilogue.d_scale)
-        x = y = self.d / scale
-        slope = np.ones(len(self))
-        if epilogue.activation:
-            for _ in range(_NEWTON_STEPS):
-                step = 1e-6 * np.abs(x)
-                slope = (epilogue.activate(x + step) - epilogue.activate(x - step)) / (2 * step)
-                x = x + (y - epilogue.activate(x)) / slope
-            bent = y <= 0 if epilogue.activation != "clamp" else np.isin(y, epilogue.activation_args)
-            x = np.where(bent, np.nan, x)
-        doubt = self.half_ulp / np.abs(scale * slope)
+        """The value of `linear` that gives `d`, and its uncertainty. NaN where `d` does not tell."""
+        x, doubt = self.d, self.half_ulp
+        for step in reversed(self.epilogue.steps[len(self.epilogue.linear_steps) :]):
+            x, slope = self._undone(step, x)
+            doubt = doubt / np.abs(slope)
         return np.where(np.isfinite(doubt + x), x, np.nan), doubt
+
+    def _undone(self, step: Step, y: Floats) -> tuple[Floats, Floats]:
+        """The input that gives `y`, by Newton's method, and the slope there. NaN if several inputs do."""
+        if step.multiplies:
+            factor = step.constants[0].at(self.points)
+            return y / factor, factor
+
+        def function(x: Floats) -> Floats:
+            return evaluate(step, {step.inputs[0]: x}, self.points)
+
+        x = y
+        for _ in range(_NEWTON_STEPS):
+            nudge = 1e-6 * np.abs(x)
+            below, here, above = function(x - nudge), function(x), function(x + nudge)
+            slope = (above - below) / (2 * nudge)
+            x = x + (y - here) / slope
+        dips = bool(step.function.turns(*step.parameters))
+        return np.where((below == here) | (here == above) | (dips & (y <= 0)), np.nan, x), slope
 
     @cached_property
     def residual(self) -> tuple[Floats, Floats]:
         """The kernel's sum less the exact one, and its uncertainty. NaN where `d` does not tell."""
-        (x, doubt), factor, twist = self.argument, _or_one(self.epilogue.factor), self.epilogue.twist
-        residual = x - self.epilogue.linear(self.sums)
-        if twist is None:
-            return residual / factor, doubt / np.abs(factor)
-        size = np.hypot(factor, twist)
-        undone = Epilogue(factor / size**2, -twist / size**2)
-        return undone.scaled(residual), (doubt + partners(doubt)) / size
+        (x, doubt), scaling = self.argument, self.epilogue.scaling
+        if scaling is None:
+            return x - self.linear, doubt
+        real, *imag = (part.at(self.points) for part in scaling.constants)
+        if not imag:
+            return (x - self.linear) / real, doubt / np.abs(real)
+        size = np.hypot(real, imag[0])
+        undone = scaling.function.value(x - self.linear, real / size**2, -imag[0] / size**2)
+        return undone, (doubt + partners(doubt)) / size
 
     # Forwards, from a different computation to its output.
 
     def finished(
-        self, sums: Floats, error: Floats | None = None, epilogue: Epilogue | None = None
+        self,
+        values: Floats,
+        error: Floats | None = None,
+        *,
+        at: Node | None = None,
+        output: Node | None = None,
     ) -> Prediction:
-        """The output if the accumulator held `sums`, give or take `error`."""
-        limits = self.failure.limits
-        error = self.error if error is None else error
-        carrier = Carrier(limits.arithmetic.accumulator, limits.lost_digits, whole=False)
-        return around(*carrier.carry(epilogue or self.epilogue, sums, error))
+        """The output, or that of an edited graph, if the sums were `values` give or take `error`.
+
+        With `at`, they are that node's values instead.
+        """
+        known = {at or self.epilogue.product: Bounds(values, self.error if error is None else error)}
+        bounds = self.failure.limits.epilogue_bounds
+        return around(*bounds.carry(output or self.epilogue.output, known, self.points))
 
     def multiplied(self, a: Operand, b: Operand, arithmetic: Arithmetic | None = None) -> Prediction:
         """The output if these rows were multiplied instead of `self.a` and `self.b`."""
@@ -160,7 +192,3 @@ def _products(a: Operand, b: Operand) -> Floats:
     products: Floats = a.dense()[0]
     products *= b.dense()[0]
     return products
-
-
-def _or_one(factor: Floats | None) -> Floats | float:
-    return 1.0 if factor is None else factor

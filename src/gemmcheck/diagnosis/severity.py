@@ -14,7 +14,6 @@ def severities(failure: Failure, mask: Array) -> Array:
     A cheaper accumulator is mild by the first measure, and a cheaper conversion by the second.
     """
     format, interval = failure.format, failure.interval
-    relative = 0.0 if format.kind == "integer" else 2.0**-format.fraction_bits
     unit = failure.comparison.mean_abs_diff
     unit = unit if 0 < unit < np.inf else 1.0
     both = np.zeros((2, *mask.shape), np.float32)
@@ -25,7 +24,7 @@ def severities(failure: Failure, mask: Array) -> Array:
         error = np.abs(decode(failure.d[index]) - centre)
         # An exact sum has no limit to measure by, so its errors rank by size, above all others.
         against_limit = np.where(np.isinf(ratios), error * (2.0**24 / unit), ratios)
-        in_ulps = error / (interval.radius[index] + relative * np.abs(centre) + format.smallest)
+        in_ulps = error / (interval.radius[index] + format.epsilon * np.abs(centre) + format.smallest)
         for target, measure in zip(both, (against_limit, in_ulps), strict=True):
             target[index] = np.fmin(measure, np.finfo(np.float32).max) * wrong
     return both

@@ -28,7 +28,7 @@ _SMALL_REGION = 32  # elements, too few to be a part of the output that has its 
 
 
 @dataclass(frozen=True)
-class Finding:
+class Confirmed:
     hypothesis: Hypothesis
     bits: float
     decisive: bool  # whether no other hypothesis could do much better
@@ -64,14 +64,14 @@ class Trial:
         self._screen = Sample.at(failure, drawn[:_SCREEN])
         self._witness_count = int(np.clip(self._affordable, 32, 96))
 
-    def best(self, proposers: Iterable[Proposer]) -> Finding | None:
+    def best(self, proposers: Iterable[Proposer]) -> Confirmed | None:
         """Where hypotheses do about equally well, the one that is proposed first stands."""
         best = None
         for proposer in proposers:
             for hypothesis in self._finalists(proposer(self.clues)):
-                finding = self._confirmed(hypothesis)
-                if finding and (best is None or finding.bits > best.bits + 3 + 0.02 * best.bits):
-                    best = finding
+                confirmed = self._confirmed(hypothesis)
+                if confirmed and (best is None or confirmed.bits > best.bits + 3 + 0.02 * best.bits):
+                    best = confirmed
             if best and best.decisive:
                 break
         return best
@@ -87,7 +87,7 @@ class Trial:
         ranking = np.argsort([-bits for _, bits in passed], kind="stable")
         return [passed[index][0] for index in sorted(ranking[:_FINALISTS])]
 
-    def _confirmed(self, hypothesis: Hypothesis) -> Finding | None:
+    def _confirmed(self, hypothesis: Hypothesis) -> Confirmed | None:
         if hypothesis.fingerprint and not hypothesis.fingerprint(self._broad):
             return None
         suspects = self._suspects(hypothesis, self._witnesses)
@@ -108,7 +108,7 @@ class Trial:
         bits = 0.0 if hypothesis.fingerprint else float(explained.bits.sum()) + (control_bits or 0.0)
         faultless = bool((explained.exact | (explained.bits > _SHARP_BITS)).all())
         complete = outliers is None and control_bits is not None and control_bits >= 0
-        return Finding(hypothesis, bits, faultless and complete, outliers)
+        return Confirmed(hypothesis, bits, faultless and complete, outliers)
 
     def _suspects(self, hypothesis: Hypothesis, samples: Sequence[Sample]) -> _Score:
         score = _scored(hypothesis, samples)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmcheck.dumps.raw_files import matrix_format, needed_tensors, read_raw
+from gemmcheck.operation.terms import TERMS
+from gemmcheck.dumps.raw_files import read_raw
 from gemmcheck.dumps.text_files import lost_digits, text_matrix
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
@@ -16,12 +17,8 @@ _IN_PLACE = "tensor_C_D.bin"  # C's buffer after D has overwritten it
 _TENSILELITE = {
     "a": ["tensor_A.bin"],
     "b": ["tensor_B.bin"],
-    "c": ["tensor_C.bin"],
     "d": ["tensor_D.bin", _IN_PLACE],
-    "bias": ["tensor_bias.bin"],
-    "a_scale": ["tensor_MXSA.bin"],
-    "b_scale": ["tensor_MXSB.bin"],
-    "alpha_vector": ["tensor_scaleAlphaVec.bin"],
+    **{name: [*term.files] for name, term in TERMS.items() if term.files},
 }
 # Later versions number an input by batch and by group.
 _BENCH = {
@@ -52,7 +49,7 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
             )
     in_place = "d" in files and files["d"].name.lower() == _IN_PLACE.lower()
     tensors, missing = {}, {}
-    for name in needed_tensors(problem):
+    for name in problem.tensors:
         if name == "c" and in_place:
             missing[name] = f"D overwrote C in {_IN_PLACE}, and beta is not 0; dump again with CEqualD off"
         elif name not in files:
@@ -66,7 +63,7 @@ def read_dump(folder: str | os.PathLike[str], problem: Problem, *, scale_layout:
             tensors[name] = read_raw(
                 files[name], name, problem, scale_layout=scale_layout, may_be_padded=True
             )
-    lost = {name: lost_digits(matrix_format(problem, name)) if is_text else 0.0 for name in tensors}
+    lost = {name: lost_digits(problem.format_of(name)) if is_text else 0.0 for name in tensors}
     unused = {name: path.name for name, path in files.items() if name not in tensors}
     return Dump(tensors, lost, missing, unused)
 

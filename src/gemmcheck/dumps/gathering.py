@@ -10,14 +10,14 @@ import numpy as np
 
 from gemmcheck.dumps.folders import read_dump
 from gemmcheck.dumps.named_entries import MATRICES, MODES, arguments_in
-from gemmcheck.dumps.raw_files import needed_tensors, read_raw
+from gemmcheck.dumps.raw_files import read_raw
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.catalog import FORMATS, USUAL_BLOCK, Array
 from gemmcheck.formats.packing import pack_along, unpack_along
 from gemmcheck.formats.raw import reading
 from gemmcheck.formats.swizzle import scale_layout_named, unswizzle
 from gemmcheck.formats.tensor_files import TensorFile, has_header, read_untyped
-from gemmcheck.operation.keywords import USUAL_BLOCK
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.problems.identity import stated_fields
 from gemmcheck.problems.problem import Problem, Scaling
 
@@ -34,8 +34,8 @@ class Gathered:
         if problem is None:
             return self.arguments
         stated = stated_fields(problem)
-        given = {name: stated[name] for name in (*MODES, "activation_args", "alpha") if name in stated}
-        return given | {"beta": problem.beta} | self.arguments
+        given = {name: stated[name] for name in (*MODES, "alpha") if name in stated}
+        return given | problem.settings | {"beta": problem.beta} | self.arguments
 
     def add_file(
         self, path: Path, role: str | None, formats: Mapping[str, str], replaced: Collection[str]
@@ -92,7 +92,7 @@ def gather(
         else:
             found.arguments[name] = read_raw(path, name, problem, scale_layout=scale_layout)
             plain.add(name)
-    for name in needed_tensors(problem) if problem else "abd":
+    for name in problem.tensors if problem else "abd":
         if name not in found.arguments:
             why = missing.get(name) or (f"{source} holds no such tensor" if source else "no file is named")
             raise InputError(f"{name} is needed, but {why}; name a file with --{name.replace('_', '-')}")
@@ -146,7 +146,7 @@ def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
     if (batch := math.prod(tensors["d"].shape[:-2])) != problem.batch:
         raise InputError(f"d holds {batch} matrices, but the problem says {problem.batch}")
     _require_stated_scales(tensors, problem)
-    for name in tensors.keys() & {"bias", "alpha_vector"}:
+    for name in (name for name in TERMS if name in tensors and TERMS[name].shape == "vector"):
         if tensors[name].ndim == 1 and not problem.bias_per_column:  # broadcasting would run it along n
             tensors[name] = tensors[name][:, None]
     if problem.batch != 1:

@@ -11,11 +11,11 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading, require_numbers
 from gemmcheck.formats.tensor_files import TensorFile
 from gemmcheck.importers.spelling import looks_like_term
-from gemmcheck.operation.keywords import Terms
+from gemmcheck.operation.terms import TERMS, terms_with
 
 MATRICES = ("a", "b", "d")
 MODES = ("activation", "compute", "reduction")  # each is given as a word
-TENSORS = (*MATRICES, *(name for name in Terms.__annotations__ if name not in MODES))
+TENSORS = (*MATRICES, *(name for name in TERMS if name not in MODES))
 
 _ABSENT = ("", "none", "null", "false", "[]", "()")
 _JSON_ENTRY = re.compile(r"""["']([\w.-]+)["']\s*:\s*["']?([^,}"']*)""")
@@ -58,7 +58,7 @@ def _tensor(file: TensorFile, key: str, name: str, format: str | None) -> Array 
     with reading(f"tensor {key!r}"):
         if tensor.dtype == bool:
             raise InputError("holds true or false, where numbers are needed")
-        if name not in ("a_scale", "b_scale"):  # MX scales may be bytes
+        if name not in terms_with("scale"):  # MX scales may be bytes
             require_numbers(tensor)
     return tensor
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from numpy.lib.stride_tricks import as_strided
 
+from dataclasses import replace
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array, Format, format_named
 from gemmcheck.formats.packing import packed_size, unpack
@@ -18,25 +20,6 @@ from gemmcheck.problems.storage import storage_of
 _PADDING = SCALE_LAYOUTS["gfx950"]
 
 
-def needed_tensors(problem: Problem) -> list[str]:
-    """The tensors that checking an output of this problem takes."""
-    optional = {
-        "c": problem.beta != 0,
-        "bias": problem.bias,
-        "a_scale": problem.a_scale,
-        "b_scale": problem.b_scale,
-        "alpha_vector": problem.alpha_vector,
-        "c_scale": problem.c_scale and problem.beta != 0,
-        "d_scale": problem.d_scale,
-    }
-    return ["a", "b", "d", *(name for name, used in optional.items() if used)]
-
-
-def matrix_format(problem: Problem, name: str) -> Format:
-    """The format of `a`, `b`, `c` or `d`."""
-    return format_named({"a": problem.a_format, "b": problem.b_format}.get(name, problem.d_format))
-
-
 def read_raw(
     path: Path, name: str, problem: Problem, *, scale_layout: str | None = None, may_be_padded: bool = False
 ) -> Array:
@@ -45,18 +28,17 @@ def read_raw(
     with reading(path):
         if name in ("a", "b", "c", "d"):
             return _matrix(path, name, problem)
-        if name == "bias" and problem.bias:
-            return _vector(path, name, problem, format_named(problem.bias))
-        if name == "alpha_vector" and problem.alpha_vector:
-            return _vector(path, name, problem, _factor_format(problem))
-        if (name == "c_scale" and problem.c_scale) or (name == "d_scale" and problem.d_scale):
-            return _elements(path, _factor_format(problem), [1], name).reshape(())
-        if name == "a_scale" and problem.a_scale:
-            return _scales(path, "a", problem, problem.a_scale, layout, may_be_padded)
-        if name == "b_scale" and problem.b_scale:
-            scales = _scales(path, "b", problem, problem.b_scale, layout, may_be_padded)
-            return scales.mT if scales.ndim else scales
-        raise InputError(f"the stated problem has no {name}")
+        if name not in replace(problem, beta=1).tensors:
+            raise InputError(f"the stated problem has no {name}")
+        if TERMS[name].shape == "scales":
+            scales = _scales(path, name[0], problem, getattr(problem, name), layout, may_be_padded)
+            return scales.mT if name == "b_scale" and scales.ndim else scales
+        format, shape = problem.format_of(name), problem.shape_of(name)
+        if not shape:
+            return _elements(path, format, [1], name).reshape(())
+        size = math.prod(shape)
+        elements = _elements(path, format, [size, problem.batch * size], f"{name} ({size} long)")
+        return elements.reshape(*_batches(elements, size, problem), *shape)
 
 
 def _matrix(path: Path, name: str, problem: Problem) -> Array:
@@ -67,18 +49,11 @@ def _matrix(path: Path, name: str, problem: Problem) -> Array:
     tight = last + (columns - 1) * ld + rows if batch * rows * columns else 0
     counts = [count for count in (tight, last + columns * ld, batch * stride) if count >= tight]
     what = f"{name} ({rows}×{columns} as stored, ld {ld}, batch {batch}, stride {stride})"
-    elements = _elements(path, matrix_format(problem, name), counts, what)
+    elements = _elements(path, problem.format_of(name), counts, what)
     bits = elements.view(f"V{elements.itemsize}")  # as_strided cannot carry narrow dtypes
     steps = [step * elements.itemsize for step in (stride, 1, ld)]
     stored = as_strided(bits, (batch, rows, columns), steps).view(elements.dtype)
     return stored.mT if storage.transposed else stored
-
-
-def _vector(path: Path, name: str, problem: Problem, format: Format) -> Array:
-    shape = problem.vector_shape
-    size = math.prod(shape)
-    elements = _elements(path, format, [size, problem.batch * size], f"{name} ({size} long)")
-    return elements.reshape(*_batches(elements, size, problem), *shape)
 
 
 def _scales(
@@ -118,11 +93,6 @@ def _scales(
 def _batches(elements: Array, size: int, problem: Problem) -> tuple[int, ...]:
     """The leading axes of a tensor that is either shared by all batches or given for each."""
     return () if elements.size == size else (problem.batch,)
-
-
-def _factor_format(problem: Problem) -> Format:
-    """Scalar factors have the type that sums are computed in."""
-    return format_named(problem.d_format if problem.d_format in ("f64", "c64", "c128") else "f32")
 
 
 def _elements(path: Path, format: Format, counts: Collection[int], what: str) -> Array:

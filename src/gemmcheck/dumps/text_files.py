@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gemmcheck.dumps.raw_files import matrix_format
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.raw import open_text
@@ -28,7 +27,7 @@ def lost_digits(format: Format) -> float:
 
 def text_matrix(path: Path, name: str, problem: Problem) -> Array:
     """The matrix `a`, `b`, `c` or `d` in logical form, with a batch axis of one."""
-    format, storage = matrix_format(problem, name), storage_of(problem, name)
+    format, storage = problem.format_of(name), storage_of(problem, name)
     if format.kind != "float" or format.bits < 8:
         raise InputError(f"hipblaslt-bench prints no {format.name}, so this file is from another problem")
     rows, columns = storage.rows, storage.columns

@@ -27,8 +27,8 @@ class Rescaled(Operand):
         whole = replace(self, shifts=self.shifts[batches, :, steps], exponents=self.exponents[batches, rows])
         return Operand.part(whole, batches, rows, steps)
 
-    def dense(self) -> Floats:
-        fractions, exponents = np.frexp(super().dense())
+    def dense(self, out: Floats | None = None) -> Floats:
+        fractions, exponents = np.frexp(super().dense(out))
         values: Floats = np.ldexp(
             fractions, np.maximum(exponents + self.shifts - self.exponents, _LEAST_EXPONENT)
         )

@@ -11,8 +11,8 @@ from gemmcheck.exact.doubles import Rescaled, balanced
 from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.product import Product, Progress, product_of
 from gemmcheck.exact.rows import nominal_squares
-from gemmcheck.formats.catalog import Array, Floats, Format, format_of
-from gemmcheck.operation.epilogue import Index
+from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
+from gemmcheck.operation.graph import Index
 from gemmcheck.operation.operand import Operand
 
 _ROUNDOFF = 2.0**-53
@@ -93,10 +93,9 @@ def _has_doubles(a: Operand, b: Operand) -> bool:
         if side.format.name == "f64":
             return True
         spare = _SAFE_OCTAVES - _octaves(side.format)
-        if side.scales is not None and _octaves(format_of(side.scales.dtype)) > spare:
-            exponents = np.frexp(side.scale_values())[1]
-            if np.any(np.abs(exponents) > spare):
-                return True
+        may_exceed = side.scaling and _octaves(FORMATS[side.scaling[0]]) > spare
+        if may_exceed and np.any(np.abs(np.frexp(np.asarray(side.scale_values()))[1]) > spare):
+            return True
     return False
 
 

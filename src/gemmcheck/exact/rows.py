@@ -6,8 +6,7 @@ import numpy as np
 
 from gemmcheck.exact.doubles import Rescaled
 from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.formats.decoding import decode
-from gemmcheck.jit import compiled, compiled_sums
+from gemmcheck.jit import compiled_sums
 from gemmcheck.operation.operand import Operand
 
 _MANTISSA = np.int64(2**52 - 1)
@@ -79,7 +78,7 @@ def sums_are_exact(a: RowSizes, b: RowSizes) -> bool:
 
 def _smallest_nominal(format: Format) -> float:
     """float32 and float64 are multiplied by IEEE units, which take subnormals at their true size."""
-    return 2.0**format.min_exponent if format.kind == "float" and format.bits < 32 else 0.0
+    return format.smallest_normal if format.kind == "float" and format.bits < 32 else 0.0
 
 
 def _stored(operand: Operand) -> Operand:
@@ -87,8 +86,9 @@ def _stored(operand: Operand) -> Operand:
 
 
 def nominal_squares(operand: Operand) -> Floats:
+    """The squares of its values, with subnormals counted as the smallest normal value."""
     operand = _stored(operand)
-    sizes = np.abs(decode(operand.values))
+    sizes = np.abs(operand.elements())
     np.maximum(sizes, _smallest_nominal(operand.format), out=sizes, where=sizes > 0)
     return np.square(replace(operand, values=sizes).dense())
 
@@ -99,26 +99,13 @@ def load(operand: Operand, values: Floats, sizes: RowSizes | None, with_grid: bo
     The grid costs the most, and is of use only while sums may be exact. Without it, it is recorded as 0.
     """
     operand = _stored(operand)
-    decode(operand.values, values)
-    scales = np.empty((0, 0, 0)) if operand.scales is None else operand.scale_values()
-    if scales.size:
-        _scale(values, scales, operand.block)
+    operand.dense(values)
     if sizes:
         if not with_grid:
             sizes.table[..., _GRID] = 0
+        scales = np.empty((0, 0, 0)) if (stored := operand.scale_values()) is None else stored
         floor, finest = _smallest_nominal(operand.format), 0.0 if scales.size else operand.format.smallest
         _measure(values, scales, operand.block, floor, finest, sizes.table)
-
-
-@compiled
-def _scale(values: Floats, scales: Floats, block: int) -> None:
-    batches, rows, k = values.shape
-    for batch in range(batches):
-        for row in range(rows):
-            for index in range(scales.shape[2]):
-                scale = scales[batch, row, index]
-                for step in range(np.uint64(index * block), np.uint64(min(k, (index + 1) * block))):
-                    values[batch, row, step] *= scale
 
 
 @compiled_sums

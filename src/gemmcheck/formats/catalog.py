@@ -136,6 +136,7 @@ BLOCK_FORMATS = {
     "nvfp4": BlockFormat(("e2m1",), "e4m3", 16),
 }
 USUAL_BLOCK = {row.scale: row.block for row in BLOCK_FORMATS.values()}  # by the scales' format
+TILE_SIDES = (128, 64, 32, 16)  # of the squares that may share a scale
 # Names that leave it to the device whether the OCP format is meant, or the FNUZ one.
 FLAVOURS = {"fp8": ("e4m3", "e4m3fnuz"), "bf8": ("e5m2", "e5m2fnuz")}
 
@@ -155,3 +156,8 @@ def format_of(dtype: np.dtype[Any]) -> Format:
     if dtype not in _BY_DTYPE:
         raise InputError(f"dtype {dtype} is no GEMM format; use one of {', '.join(map(str, _BY_DTYPE))}")
     return _BY_DTYPE[dtype]
+
+
+def is_block_length(length: int, scale_format: str) -> bool:
+    """Whether so many elements may share a scale. With fewer, 8-bit scales' padding would pass for data."""
+    return length.bit_count() == 1 and (length >= 16 or FORMATS[scale_format].bits > 8)

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmcheck.devices.crosscheck import per_chip
 from gemmcheck.devices.device import Device
-from gemmcheck.devices.figures import figures_in
 from gemmcheck.devices.finding import json_path
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.judge.judging import Judge
@@ -18,8 +16,10 @@ from gemmcheck.limits.allowance import LAMBDA, allowance, longest_chain
 from gemmcheck.limits.compare import compare
 from gemmcheck.limits.limits import Interval, Limits
 from gemmcheck.limits.replay import Points
+from gemmcheck.matrix_units.compute import CONVERTING
 from gemmcheck.operation.arithmetic import arithmetic_of
-from gemmcheck.operation.keywords import Operation
+from gemmcheck.operation.graph import formula
+from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.speed import multiplied_as
 from gemmcheck.problems.problem import Problem
 
@@ -60,7 +60,6 @@ FORMULAS = {
     "passes": ("passes({arithmetic})", "products that the device computes for each of the problem's"),
     "share_of_peak": ("{tflops} / {peak_tflops}", "above 1, the timing or the device file is wrong"),
     "D": ("decode({output})", "the output"),
-    "R": ("epilogue({reference}, {inputs})", "the output as it should be, before it is rounded"),
     "L": ("each({limit})", "every element's limit, derived as the worst element's is"),
     "d_format": ("format({output})", "the output's number format"),
     "worst": ("worst({D}, {R})", "batch, row and column of the first largest excess over limit"),
@@ -68,12 +67,15 @@ FORMULAS = {
     "r": ("{R}[{worst}]", "its reference"),
     "excess": ("excess({d}, {r}, {d_format})", "the distance from r to the values that round to d"),
     "limit": (
-        "carried((0 if {exact} else {tau} + {underflow}) + {doubt}, {sum}, {inputs})",
+        "carried((0 if {exact} else {tau} + {underflow}) + {reference_error}, {sum}, {inputs})",
         "the accumulator's error, carried through the epilogue; with no epilogue, it is unchanged",
     ),
     "exact": ("provably_exact({reference}, {arithmetic})", "whether no correct kernel rounds this sum"),
     "underflow": ("underflow({k}, {arithmetic})", "what sums near zero can lose"),
-    "doubt": ("doubt({reference}, {arithmetic})", "an inexact reference's error, and flushed subnormals"),
+    "reference_error": (
+        "reference_error({reference}, {arithmetic})",
+        "an inexact reference's error, and flushed subnormals",
+    ),
     "lambda": ("constant({code})", "λ; docs/limits.md derives it"),
     "u": ("unit_roundoff({arithmetic})", "of the accumulator"),
     "chain": ("longest_chain({k}, {arithmetic})", "products in the matrix unit's longest unbroken chain"),
@@ -106,27 +108,29 @@ for _name, (_meaning, _shape) in _SOURCES.items():
 def operands_of(judge: Judge, d: Array) -> dict[str, Any]:
     """The value of each name in FORMULAS that is no column; and under `formulas`, this output's own."""
     operation, outcome = judge.limits.operation, judge.outcome(d)
-    format, d = outcome.standard.format, operation.flatten(d)
-    limits, comparison = outcome.standard.limits, outcome.comparison
+    format, d = outcome.output_limits.format, operation.flatten(d)
+    limits, comparison = outcome.output_limits.limits, outcome.comparison
     operands: dict[str, Any] = {"d_format": format.name, "lambda": LAMBDA, "complex": operation.is_complex}
     if not comparison.mismatches:
-        operands["rms_limit"] = outcome.standard.rms_limit
+        operands["rms_limit"] = outcome.output_limits.rms_limit
     worst = np.unravel_index(comparison.ratios.argmax(), d.shape) if d.size else ()
     if worst:
         batch, row, column = np.array(worst)[:, None]
         with np.errstate(all="ignore"):
             values = _at(limits, (batch, row, column), d, format)
         operands |= {name: np.squeeze(value).tolist() for name, value in values.items()}
-    tau = (
-        " + ".join(f"{{{name}_error}}" for name in limits.sources),
-        "how far a correct accumulator may be off",
-    )
-    return operands | {"worst": list(map(int, worst)), "formulas": {"tau": tau}}
+    errors = " + ".join(f"{{{name}_error}}" for name in limits.sources)
+    formulas = {
+        "tau": (errors, "how far a correct accumulator may be off"),
+        "R": (formula(limits.epilogue.output, "reference"), "the output as it should be, before rounding"),
+        **{name: ("term({inputs})", term.title) for name, term in limits.epilogue.constants.items()},
+    }
+    return operands | {"worst": list(map(int, worst)), "formulas": formulas}
 
 
 def matrix_units(operation: Operation, device: Device, compute: str | None) -> list[str]:
     """The JSON path, in the device's file, of each entry that the arithmetic was taken from."""
-    unaltered = arithmetic_of(operation, device, None if compute == "fp8_fast" else compute).units
+    unaltered = arithmetic_of(operation, device, compute if compute in CONVERTING else None).units
     chosen = (index for index, entry in enumerate(device.units) for unit in unaltered if entry.model is unit)
     return [json_path(("MatrixUnits", index)) for index in chosen]
 
@@ -134,14 +138,8 @@ def matrix_units(operation: Operation, device: Device, compute: str | None) -> l
 def peak_operands(problem: Problem, device: Device) -> dict[str, Any]:
     """The chip's peaks that a share of peak rests on, in TFLOP/s, and the figures that state them."""
     inputs, passes = multiplied_as(problem, device)
-    peaks = {device.peak_precision(*input): device.peak_flops(*input) or 0.0 for input in inputs}
-    names = [
-        figure.name
-        for figure in figures_in(device.document)
-        if figure.rate and figure.rate.precision in peaks and figure.of_unit == device.hierarchy.chip
-        if float(per_chip(figure, device.hierarchy) or 0) == peaks[figure.rate.precision]
-    ]
-    return {"peaks": [flops / 1e12 for flops in peaks.values()], "peak_figures": names, "passes": passes}
+    peaks = {peak.figure: peak.flops / 1e12 for input in inputs if (peak := device.peak(*input))}
+    return {"peaks": [*peaks.values()], "peak_figures": [*peaks], "passes": passes}
 
 
 def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, Any]:
@@ -152,10 +150,10 @@ def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, An
         "r": interval.centre[point],
         "excess": _excess(d[point], interval.centre[point], format),
         "limit": interval.radius[point],
-        "exact": limits.is_exact(point, sizes, limits.operation.epilogue.at(point)),
+        "exact": limits.is_exact(point, sizes, limits.epilogue.at(point)),
         "tau": allowance(sizes, arithmetic, limits.gains),
         "underflow": limits.underflow,
-        "doubt": limits.doubt(point, sizes),
+        "reference_error": limits.reference_error(point, sizes),
         "u": arithmetic.accumulator.unit_roundoff,
         "chain": longest_chain(sizes.k, arithmetic),
         "sum": sizes.sums,
@@ -172,8 +170,9 @@ def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, An
 
 
 def _excess(value: Array, centre: Floats, format: Format) -> float:
-    """The comparison's own figure, read off against a limit that is a power of two, and wide enough."""
+    """The distance from the centre to the values that round to `value`, as `compare` measures it."""
     distance = abs((value.astype(np.float64) - centre).item())
+    # A limit that is a power of two, and wide enough for no tie, divides out exactly.
     wide = 2.0 ** min(math.frexp(distance)[1] + 1, 1023)
     shape = (1, 1, 1)
     interval = Interval(centre.reshape(shape), np.full(shape, wide), np.zeros(shape, bool))

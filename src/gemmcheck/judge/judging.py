@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from gemmcheck.devices.device import Device
 from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.errors import InputError
-from gemmcheck.exact.reference import Reference
+from gemmcheck.exact.reference import Reference, reference_of
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.judge.result import Mismatch, Result
 from gemmcheck.limits.compare import Comparison, Sharpness
 from gemmcheck.limits.flushing import flushed_sums
 from gemmcheck.limits.limits import Limits
-from gemmcheck.limits.output_limits import Outcome, Standard, outcome_of
+from gemmcheck.limits.output_limits import Outcome, OutputLimits, outcome_of
 from gemmcheck.limits.replay import furthest_out, spread_out
-from gemmcheck.limits.statistics import shortened
-from gemmcheck.operation.arithmetic import Arithmetic
-from gemmcheck.operation.keywords import Operation
+from gemmcheck.limits.statistics import holds_only_narrow_values
+from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.verdicts import Cause, worst
 
@@ -31,33 +32,37 @@ class Judge:
     def __init__(
         self,
         operation: Operation,
-        reference: Reference,
-        arithmetic: Arithmetic,
+        device: Device | None = None,
+        compute: str | None = None,
+        reduction: str | None = None,
+        *,
+        reference: Reference | None = None,
         lost_digits: Mapping[str, float] | None = None,
     ) -> None:
+        """Computes the reference unless it is given. `lost_digits` is as in `Limits`."""
+        arithmetic = arithmetic_of(operation, device, compute, reduction)
+        reference = reference or reference_of(operation.a, operation.b)
         flushed = flushed_sums(operation, arithmetic)
         unreplayed = Limits(operation, reference, arithmetic, lost_digits or {}, flushed=flushed)
         self._sample = unreplayed.replayed(spread_out(operation.shape))
         self.limits = unreplayed.widened(self._sample)
-        self._standards: dict[Format, Standard] = {}
+        self._by_output: dict[tuple[str, Format], OutputLimits] = {}
 
-    def judge(self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT) -> Result:
-        """`kept` is how many mismatches the result lists, or -1 for all."""
-        operation = self.limits.operation
-        outcome = self.outcome(d)
-        format, d = outcome.standard.format, operation.flatten(d)
-        limits, sharpness, comparison = (
-            outcome.standard.limits,
-            outcome.standard.sharpness,
-            outcome.comparison,
-        )
+    def judge(
+        self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT, output: str = "d"
+    ) -> Result:
+        """The result for one of the operation's outputs. It lists `kept` mismatches, or with -1 all."""
+        outcome = self.outcome(d, output)
+        applied, comparison = outcome.output_limits, outcome.comparison
+        limits, format, sharpness = applied.limits, applied.format, applied.sharpness
+        d = limits.operation.flatten(d)
         if outcome.fails:
             from gemmcheck.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
 
             causes = diagnose(Failure(limits, d, format, comparison))
         else:
-            causes = shortened(limits, self._sample, d, format)
-            causes += _doubts(comparison, sharpness, d.size, format)
+            causes = holds_only_narrow_values(limits, self._sample, d, format)
+            causes += _blind_spots(comparison, sharpness, d.size, format)
         return Result(
             verdict=worst(cause.verdict for cause in causes) if causes else "expected",
             causes=tuple(causes),
@@ -70,18 +75,16 @@ class Judge:
             ratios=comparison.ratios,
         )
 
-    def outcome(self, d: Array) -> Outcome:
+    def outcome(self, d: Array, output: str = "d") -> Outcome:
         """The comparison that a verdict rests on, and its limits after any second looks."""
-        operation = self.limits.operation
-        format = output_format(operation, d)
-        return outcome_of(operation.flatten(d), self._standard(format))
-
-    def _standard(self, format: Format) -> Standard:
-        if format not in self._standards:
-            all_integer = format.kind == self.limits.arithmetic.accumulator.kind == "integer"
-            limits = replace(self.limits, integer_output=True) if all_integer else self.limits
-            self._standards[format] = Standard(limits, format, (self._sample,))
-        return self._standards[format]
+        limits = self.limits
+        format = output_format(limits.operation, d)
+        if (output, format) not in self._by_output:
+            all_integer = format.kind == limits.arithmetic.accumulator.kind == "integer"
+            if all_integer or output != limits.output:
+                limits = replace(limits, integer_output=all_integer, output=output)
+            self._by_output[output, format] = OutputLimits(limits, format, (self._sample,))
+        return outcome_of(limits.operation.flatten(d), self._by_output[output, format])
 
 
 def output_format(operation: Operation, d: Array) -> Format:
@@ -96,7 +99,7 @@ def output_format(operation: Operation, d: Array) -> Format:
     return format.component
 
 
-def _doubts(comparison: Comparison, sharpness: Sharpness, elements: int, format: Format) -> list[Cause]:
+def _blind_spots(comparison: Comparison, sharpness: Sharpness, elements: int, format: Format) -> list[Cause]:
     """Why an output that passed has not really been checked."""
     if comparison.overflowed:
         sentence = f"{comparison.overflowed:,} elements are not finite, and inputs this large can overflow"

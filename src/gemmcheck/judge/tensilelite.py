@@ -15,21 +15,6 @@ from gemmcheck.formats.decoding import decode
 from gemmcheck.jit import compiled
 from gemmcheck.limits.limits import Limits, chunks
 
-TOLERANCES = {
-    "f16": 0.01,
-    "bf16": 0.1,
-    "e4m3": 0.125,
-    "e4m3fnuz": 0.125,
-    "e5m2": 0.25,
-    "e5m2fnuz": 0.25,
-    "f32": 2e-4,
-    "f64": 1e-12,
-    "c64": 2e-4,
-    "c128": 1e-12,
-    "i8": 0.0,
-    "i32": 0.0,
-}
-PER_ROOT_K = {"tf32": 0.01, "tf32x3": 0.01, "tf32x1": 0.3}  # these replace the tolerance of an f32 output
 _EXPONENT = np.int64(0x7FF << 52)
 _Grid = tuple[float, float, float, float, bool]
 
@@ -44,11 +29,10 @@ class TensileLiteRule:
 def tensilelite_rule(limits: Limits, d: Array) -> TensileLiteRule | None:
     """`d` is as the user gave it. None for an output type that TensileLite has no rule for."""
     format = format_of(d.dtype)
-    if format.name not in TOLERANCES:
+    if (tolerance := format.tolerance) is None:
         return None
-    tolerance = TOLERANCES[format.name]
-    if format.name == "f32" and limits.arithmetic.compute in PER_ROOT_K:
-        tolerance = PER_ROOT_K[limits.arithmetic.compute] * math.sqrt(limits.operation.k)
+    if format.name == "f32" and (per_root_k := limits.arithmetic.mode.tensilelite_per_root_k):
+        tolerance = per_root_k * math.sqrt(limits.operation.k)
     d, centre = limits.operation.flatten(d), limits.everywhere.centre
     grid, scratch = _grid(format.component), Scratch()
     passed = not any(

@@ -9,7 +9,7 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.conversion import converted
 from gemmcheck.operation.emulated import finished
-from gemmcheck.operation.keywords import Operation
+from gemmcheck.operation.operation import Operation
 
 
 def host_output(operation: Operation, arithmetic: Arithmetic, output: np.dtype[Any]) -> Array:
@@ -18,9 +18,7 @@ def host_output(operation: Operation, arithmetic: Arithmetic, output: np.dtype[A
     a, b = operation.a, operation.b
     for batches, rows, columns in tiles(a, b):
         for steps in k_steps(a, b):
-            pair = converted(
-                a.part(batches, rows, steps), b.part(batches, columns, steps), arithmetic.compute
-            )
+            pair = converted(a.part(batches, rows, steps), b.part(batches, columns, steps), arithmetic.mode)
             with np.errstate(all="ignore"):
                 x, y = (side.dense().astype(dtype, copy=False) for side in pair)
                 sums[batches, rows, columns] += x @ y.swapaxes(1, 2)

@@ -19,7 +19,7 @@ from gemmcheck.outputs.origins import Origin
 from gemmcheck.outputs.output import tensors_digest
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem, Scaling
-from gemmcheck.problems.targeting import MULTIPLIED_AS
+from gemmcheck.matrix_units.compute import CONVERTING
 
 # The elements and scales that are run for each of a device file's Formats.
 _OPERANDS: dict[str, tuple[str, Scaling | None]] = {
@@ -114,7 +114,7 @@ class _Multiplier:
         problem = Problem(m=m, n=n, k=k, a_format=stored, b_format=stored, d_format="f32", layout="TN")
         problem = replace(problem, a_scale=scaling, b_scale=scaling, compute=compute)
         declared = self.kernel.spec.declare(problem, self.kernel.device)
-        if declared.compute != compute and declared.compute in MULTIPLIED_AS:
+        if declared.compute != compute and declared.compute in CONVERTING:
             raise KernelError("unsupported", f"the kernel multiplies f32 as {declared.compute}")
         return declared
 

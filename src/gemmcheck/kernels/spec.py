@@ -10,14 +10,14 @@ from typing import Literal
 from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.problems.problem import REDUCTIONS, STORAGE_FIELDS, Problem
-from gemmcheck.problems.targeting import MULTIPLIED_AS
+from gemmcheck.matrix_units.compute import COMPUTE_MODES, CONVERTING, REDUCTIONS
+from gemmcheck.problems.problem import STORAGE_FIELDS, Problem
 
 Kind = Literal["host", "emulated", "torch", "function", "command"]
 BUILT_IN: tuple[Kind, ...] = ("host", "emulated", "torch")
 
 _PLACES = ("cpu", "gpu", "numpy")
-_OPTIONS = (*_PLACES, *MULTIPLIED_AS, "fp8_fast", "reduced")
+_OPTIONS = (*_PLACES, *COMPUTE_MODES, "reduced")
 TERMS = ("a_scale", "b_scale", "alpha", "beta", "c", "bias", "activation", "activation_args", "d_scale")
 SIZES = ("m", "n", "k", "batch", "layout", "a_format", "b_format", "d_format")
 PLACEHOLDERS = ("problem", "report", "a", "b", "d", "d_offset", *SIZES, *STORAGE_FIELDS, *TERMS)
@@ -51,7 +51,7 @@ class KernelSpec:
         inputs = (FORMATS[problem.a_format], FORMATS[problem.b_format])
         compute = None
         if all(format.name == "f32" for format in inputs):
-            compute = min(self.options & MULTIPLIED_AS.keys(), default=None)
+            compute = min(self.options.intersection(CONVERTING), default=None)
             if compute == "tf32" and self.kind == "torch" and device:
                 compute = device.xf32  # PyTorch's switch asks for whatever the device has
         elif "fp8_fast" in self.options and all(f.bits <= 8 and f.kind == "float" for f in inputs):
@@ -130,7 +130,7 @@ def _check_options(text: str, kind: Kind, options: list[str]) -> None:
     for option in options:
         if option not in _OPTIONS:
             raise unknown_name("kernel option", option, _OPTIONS)
-    for group in (_PLACES, MULTIPLIED_AS):
+    for group in (_PLACES, CONVERTING):
         if len(chosen := sorted(set(group).intersection(options))) > 1:
             raise InputError(f"kernel {text!r}: +{chosen[0]} and +{chosen[1]} exclude each other")
     if "numpy" in options and kind != "function":

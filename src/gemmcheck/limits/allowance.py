@@ -20,21 +20,6 @@ _TINY = 2.0**-1022
 
 
 @dataclass(frozen=True)
-class _Conversion:
-    noise: float  # a product's relative error varies no more than one spread evenly over ± this
-    bias: float  # the largest mean of that error
-    bits: int  # significant bits that survive unchanged
-    passes: int = 1  # products accumulated per step along k
-
-
-_CONVERSIONS = {
-    "tf32": _Conversion(2.0**-10.5, 2.0**-10, 11),
-    "tf32x1": _Conversion(2.0**-7.5, 0.0, 8),
-    "tf32x3": _Conversion(2.0**-15, 2.0**-15, 8, passes=3),
-}
-
-
-@dataclass(frozen=True)
 class Source:
     """One kind of error. Replays find the gain: the multiple of `shape` that these inputs need."""
 
@@ -111,15 +96,16 @@ def longest_chain(k: int, arithmetic: Arithmetic) -> int:
 
 
 def sources(k: int, arithmetic: Arithmetic) -> dict[str, Source]:
-    conversion = _CONVERSIONS.get(arithmetic.compute or "")
-    steps = max(1, k) * (conversion.passes if conversion else 1)
+    """The sources of error that this arithmetic has, by name."""
+    mode = arithmetic.mode
+    steps = max(1, k) * mode.passes
     rounding = LAMBDA * arithmetic.accumulator.unit_roundoff * math.sqrt(steps)
     rounding += max((_step_cuts(unit, steps) for unit in arithmetic.units if not unit.product_cut), default=0)
     found = {"rounding": Source.independent(_weights(running=rounding))}
     if truncating := [unit for unit in arithmetic.units if unit.product_cut]:
         found["truncation"] = _truncation(truncating, steps)
-    if conversion:  # its replay is exact, since no order of summation changes it
-        shape = _weights(spread=LAMBDA * conversion.noise, sums=conversion.bias)
+    if mode.multiplied_as:  # its replay is exact, since no order of summation changes it
+        shape = _weights(spread=LAMBDA * mode.noise, sums=mode.bias)
         found["conversion"] = Source.independent(shape, margin=2.0)
     if arithmetic.reduction:  # its few roundings have short tails
         shape = _weights(running=_reduction_roundings(k) * arithmetic.reduction.unit_roundoff)
@@ -154,7 +140,7 @@ def underflow(k: int, arithmetic: Arithmetic) -> float:
     """The most that sums and products near zero can lose, whatever their size."""
     flushes = any(unit.flushes for unit in arithmetic.units)
     accumulator = arithmetic.accumulator
-    lost = 2 * k * (2.0**accumulator.min_exponent if flushes else accumulator.smallest)
+    lost = 2 * k * (accumulator.smallest_normal if flushes else accumulator.smallest)
     return lost + reduction_underflow(k, arithmetic)
 
 
@@ -168,7 +154,7 @@ def fits_registers(sizes: Sizes, grid: Floats, arithmetic: Arithmetic) -> Array:
     bits = min(format.fraction_bits + 1 for format in registers)
     fits = sizes.gross < grid * 2.0**bits
     if fits.any():
-        fits &= grid >= max(2.0**format.min_exponent for format in registers)
+        fits &= grid >= max(format.smallest_normal for format in registers)
         if sizes.start.any():
             fits &= np.fmod(sizes.start, grid) == 0
     return np.asarray(fits)
@@ -177,8 +163,8 @@ def fits_registers(sizes: Sizes, grid: Floats, arithmetic: Arithmetic) -> Array:
 def loses_no_bits(sizes: Sizes, grid: Floats, largest: Floats, arithmetic: Arithmetic) -> Array:
     """Where neither converting an input nor aligning a product can drop a bit."""
     kept = np.ones(grid.shape, bool)
-    if conversion := _CONVERSIONS.get(arithmetic.compute or ""):
-        kept &= largest < grid * 2.0**conversion.bits
+    if narrow := arithmetic.mode.multiplied_as:
+        kept &= largest < grid / narrow.unit_roundoff
     for unit in arithmetic.units:
         if unit.product_cut:
             in_chain = np.minimum(sizes.gross, (unit.chain or sizes.k) * largest + np.abs(sizes.start))

@@ -10,8 +10,7 @@ from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.limits import Limits
 from gemmcheck.limits.replay import furthest_out
 from gemmcheck.operation.arithmetic import Arithmetic, with_flushing
-from gemmcheck.operation.keywords import Operation
-from gemmcheck.operation.operand import Operand
+from gemmcheck.operation.operation import Operation
 
 _WITNESSES = 16  # the worst elements, which decide whether a second product is worth computing
 
@@ -20,7 +19,7 @@ def flushed_sums(operation: Operation, arithmetic: Arithmetic) -> Floats | None:
     """The exact sums once subnormal inputs are zero; None unless the unit flushes and there are some."""
     if not any(unit.flushes for unit in arithmetic.units):
         return None
-    a, b = _without_subnormals(operation.a), _without_subnormals(operation.b)
+    a, b = operation.a.flushed(), operation.b.flushed()
     return None if a is operation.a and b is operation.b else sums_of(a, b)
 
 
@@ -33,22 +32,10 @@ def flushing_limits(limits: Limits, d: Array, format: Format, ratios: Array) -> 
     batch, row, column = points = furthest_out(ratios, _WITNESSES, above=1 if ratios.max() > 1 else 0)
     with np.errstate(all="ignore"):
         a, b = operation.a.take(batch, row), operation.b.take(batch, column)
-        sums = np.vecdot(_without_subnormals(a).dense(), _without_subnormals(b).dense())[0]
-        centre, radius = operation.epilogue.at(points).apply(sums), flushing.at(points).radius
+        sums = np.vecdot(a.flushed().dense(), b.flushed().dense())[0]
+        centre, radius = limits.epilogue.at(points).apply(sums), flushing.at(points).radius
         found = d[points].astype(np.float64)
         outside = (found < round_to(centre - radius, format)) | (found > round_to(centre + radius, format))
     if outside.any() or (np.isnan(found) != np.isnan(centre)).any():
         return None
     return replace(flushing, flushed=flushed_sums(operation, arithmetic))
-
-
-def _without_subnormals(operand: Operand) -> Operand:
-    if operand.format.kind != "float":
-        return operand
-    # Bit patterns order as their magnitudes do, and are far quicker to compare than narrow floats.
-    codes = operand.values.view(f"u{operand.values.itemsize}")
-    magnitudes = codes & (2 ** (operand.format.bits - 1) - 1)
-    subnormal = (magnitudes > 0) & (magnitudes < 2**operand.format.fraction_bits)
-    if not subnormal.any():
-        return operand
-    return replace(operand, values=np.where(subnormal, 0, codes).view(operand.values.dtype))

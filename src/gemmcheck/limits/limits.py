@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 
 import numpy as np
 
 from gemmcheck.exact.blocks import spans
 from gemmcheck.exact.reference import Reference
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.catalog import FORMATS, Array, Floats
 from gemmcheck.limits.allowance import (
     Sizes,
     Source,
@@ -20,17 +20,21 @@ from gemmcheck.limits.allowance import (
     sources,
     underflow,
 )
-from gemmcheck.limits.carrying import Carrier, all_whole, power_of_two
+from gemmcheck.limits.epilogue_bounds import EpilogueBounds
 from gemmcheck.limits.replay import Points, Replay, replay
 from gemmcheck.operation.arithmetic import Arithmetic
-from gemmcheck.operation.epilogue import Epilogue, Index
-from gemmcheck.operation.keywords import Operation
+from gemmcheck.operation.epilogue import Epilogue
+from gemmcheck.operation.functions import Bounds, is_power_of_two
+from gemmcheck.operation.graph import Index, Node
+from gemmcheck.operation.operation import Operation
 
 _CHUNK = 2**14  # elements, so that temporaries stay in cache
 
 
 @dataclass(frozen=True)
 class Interval:
+    """What each element must be a rounding of: a value within `radius` of `centre`."""
+
     centre: Floats
     radius: Floats
     may_overflow: Array  # where a correct kernel can give an infinity or NaN in the middle of its work
@@ -38,6 +42,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class Limits:
+    """Those of one of an operation's outputs, in whatever format."""
+
     operation: Operation
     reference: Reference
     arithmetic: Arithmetic
@@ -45,7 +51,12 @@ class Limits:
     gains: Mapping[str, float] = field(default_factory=dict)  # by source of error, from replays; else 1
     flushed: Floats | None = None  # from flushed_sums
     integer_output: bool = False
-    dropped_nan: float | None = None  # see Carrier
+    nan_reading: int | None = None  # see EpilogueBounds
+    output: str = "d"
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        return self.operation.epilogue(self.output)
 
     @cached_property
     def everywhere(self) -> Interval:
@@ -64,7 +75,7 @@ class Limits:
 
     def at(self, index: Index, error: Floats | None = None) -> Interval:
         """The interval of some elements, for the accumulator's allowance or else for a given error."""
-        if self.operation.epilogue.twist is None or any(isinstance(axis, slice) for axis in index):
+        if not self.epilogue.is_paired or any(isinstance(axis, slice) for axis in index):
             return self._at(index, error)
         # A complex alpha mixes each listed part with its partner.
         batch, row, column = (axis[..., None] for axis in np.broadcast_arrays(*index))
@@ -95,48 +106,45 @@ class Limits:
     def unexplained(self, sample: Replay) -> dict[str, Floats]:
         """The sizes of a sample's errors, less what is granted apart from their sources."""
         with np.errstate(all="ignore"):
-            granted = self.doubt(sample.points, self.sizes(sample.points)) + self.underflow
+            granted = self.reference_error(sample.points, self.sizes(sample.points)) + self.underflow
             excesses = {name: np.abs(errors) - granted for name, errors in sample.errors.items()}
         return {name: np.nan_to_num(excess, posinf=0.0).clip(min=0) for name, excess in excesses.items()}
 
     def sizes(self, index: Index) -> Sizes:
         with np.errstate(all="ignore"):
-            return self._sizes(index, self.operation.epilogue.at(index))
+            return self._sizes(index, self.epilogue.at(index))
 
     def _at(self, index: Index, error: Floats | None) -> Interval:
-        epilogue = self.operation.epilogue.at(index)
+        epilogue = self.epilogue.at(index)
         with np.errstate(all="ignore"):
             sizes = self._sizes(index, epilogue)
             error = allowance(sizes, self.arithmetic, self.gains) if error is None else error
-            error = np.where(self.is_exact(index, sizes, epilogue), 0.0, error + self.underflow) + self.doubt(
-                index, sizes
-            )
-            centre, radius = self._carrier.carry(epilogue, sizes.sums, error)
+            error = np.where(self.is_exact(index, sizes, epilogue), 0.0, error + self.underflow)
+            error += self.reference_error(index, sizes)
             if self.arithmetic.reduction and epilogue.factor is not None:  # partials may be stored scaled
                 lost = reduction_underflow(sizes.k, self.arithmetic)
-                radius = radius + (lost if epilogue.d_scale is None else lost * np.abs(epilogue.d_scale))
-            return Interval(centre, radius, self._may_overflow(index, sizes, epilogue))
+                error += np.nan_to_num(lost / np.abs(epilogue.factor), posinf=0.0)
+            known: dict[Node, Bounds] = {epilogue.product: Bounds(sizes.sums, error)}
+            centre, radius = self.epilogue_bounds.carry(epilogue.output, known, index)
+            return Interval(centre, np.asarray(radius), self._may_overflow(index, sizes, epilogue))
 
     @cached_property
     def underflow(self) -> float:
         return underflow(self.operation.k, self.arithmetic)
 
     @cached_property
-    def _carrier(self) -> Carrier:
-        whole = all_whole(self.operation.epilogue)
-        return Carrier(
-            self.arithmetic.accumulator, self.lost_digits, whole, self.integer_output, self.dropped_nan
-        )
+    def epilogue_bounds(self) -> EpilogueBounds:
+        accumulator = self.arithmetic.accumulator
+        register = FORMATS["f32"] if accumulator.kind == "integer" else accumulator
+        return EpilogueBounds(register, self.lost_digits, self.integer_output, self.nan_reading)
 
     def _sizes(self, index: Index, epilogue: Epilogue) -> Sizes:
         reference, sums, k = self.reference, self.reference.sums[index], self.operation.k
         start = np.zeros(sums.shape)
-        if addends := [term for term in (epilogue.c, epilogue.bias) if term is not None]:
+        if addends := [step.constants[0].at(index) for step in epilogue.additions]:
             start = np.copysign(sum(map(np.abs, addends)), addends[0])
-            if epilogue.factor is not None:
-                start /= (
-                    epilogue.factor if epilogue.twist is None else np.hypot(epilogue.factor, epilogue.twist)
-                )
+            if epilogue.scaling:
+                start /= reduce(np.hypot, (part.at(index) for part in epilogue.scaling.constants))
             start = np.where(np.isfinite(start), start, 0.0)
         return Sizes(k, sums, reference.peak[index], reference.spread[index], start)
 
@@ -145,23 +153,25 @@ class Limits:
         if self.arithmetic.accumulator.kind == "integer" or not sizes.k:
             return np.ones(sizes.sums.shape, bool)
         exact = (sizes.spread == 0) & (sizes.start == 0)  # a short accumulator cuts its start even so
-        if self.reference.exact and epilogue.twist is None:
+        if self.reference.exact and not epilogue.is_paired:
             grid = self.reference.grid[index]
-            fits = fits_registers(sizes, grid, self.arithmetic) & power_of_two(epilogue.factor)
+            fits = fits_registers(sizes, grid, self.arithmetic)
+            if epilogue.factor is not None:
+                fits &= is_power_of_two(epilogue.factor)
             if fits.any():
                 exact |= fits & loses_no_bits(sizes, grid, self.reference.largest[index], self.arithmetic)
         return np.asarray(exact)
 
-    def doubt(self, index: Index, sizes: Sizes) -> Floats | float:
+    def reference_error(self, index: Index, sizes: Sizes) -> Floats | float:
         """What is uncertain about the exact sum itself."""
-        doubt: Floats | float = 0.0
+        error: Floats | float = 0.0
         if not self.reference.exact:
-            doubt = self.reference.error[index] + 2.0**-53 * np.abs(sizes.sums)
+            error = self.reference.error[index] + 2.0**-53 * np.abs(sizes.sums)
         if lost := self.lost_digits.get("a", 0.0) + self.lost_digits.get("b", 0.0):
-            doubt = doubt + lost * sizes.gross
+            error = error + lost * sizes.gross
         if self.flushed is not None:
-            doubt = doubt + np.abs(self.flushed[index] - sizes.sums)
-        return doubt
+            error = error + np.abs(self.flushed[index] - sizes.sums)
+        return error
 
     def _may_overflow(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         registers = filter(None, [self.arithmetic.accumulator, self.arithmetic.reduction])
@@ -169,7 +179,7 @@ class Limits:
         if self.arithmetic.reduction and epilogue.factor is not None:
             gross = gross * np.maximum(1.0, np.abs(epilogue.factor))
         overflows = np.isfinite(sizes.sums) & (gross > min(format.largest for format in registers))
-        if self.arithmetic.compute == "tf32x3":  # the low part of an infinity is NaN
+        if self.arithmetic.mode.passes > 1:  # the low part of an infinity is NaN
             overflows |= np.isinf(sizes.sums)
         if self.flushed is not None:  # an infinity met a subnormal
             overflows |= np.isnan(self.flushed[index])

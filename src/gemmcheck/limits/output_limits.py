@@ -17,7 +17,7 @@ _SECOND_LOOKS = 3
 
 
 @dataclass(frozen=True)
-class Standard:
+class OutputLimits:
     """The limits for outputs of one format, and the replays behind them."""
 
     limits: Limits
@@ -40,21 +40,22 @@ class Standard:
 
 @dataclass(frozen=True)
 class Outcome:
-    standard: Standard
+    output_limits: OutputLimits
     comparison: Comparison
 
     @property
     def fails(self) -> bool:
         return (
-            self.comparison.mismatches > 0 or self.comparison.rms_error_over_limit > self.standard.rms_limit
+            self.comparison.mismatches > 0
+            or self.comparison.rms_error_over_limit > self.output_limits.rms_limit
         )
 
 
-def outcome_of(d: Array, standard: Standard) -> Outcome:
-    """`d` is real and [batch, m, n]."""
-    outcome = standard.tried_on(d)
-    for infinity in _nan_readings(standard.limits) if outcome.fails else ():
-        other = replace(standard, limits=replace(standard.limits, dropped_nan=infinity)).tried_on(d)
+def outcome_of(d: Array, output_limits: OutputLimits) -> Outcome:
+    """The comparison that a verdict rests on, after any second looks. `d` is real and [batch, m, n]."""
+    outcome = output_limits.tried_on(d)
+    for reading in _nan_readings(output_limits.limits) if outcome.fails else ():
+        other = replace(output_limits, limits=replace(output_limits.limits, nan_reading=reading)).tried_on(d)
         outcome = min(outcome, other, key=lambda tried: tried.comparison.mismatches)
     outcome = _after_second_looks(d, outcome)
     return _if_flushed(d, outcome) if outcome.fails else outcome
@@ -72,27 +73,24 @@ def _after_second_looks(d: Array, outcome: Outcome) -> Outcome:
 
 def _if_flushed(d: Array, outcome: Outcome) -> Outcome:
     """Flushing costs sharpness, so an unknown device is granted it only if all passes and zeros don't."""
-    standard = outcome.standard
-    limits = flushing_limits(standard.limits, d, standard.format, outcome.comparison.ratios)
-    flushed = _after_second_looks(d, replace(standard, limits=limits).tried_on(d)) if limits else outcome
-    return outcome if flushed.fails or not flushed.standard.sharpness.zero_fails else flushed
+    output_limits = outcome.output_limits
+    limits = flushing_limits(output_limits.limits, d, output_limits.format, outcome.comparison.ratios)
+    flushed = _after_second_looks(d, replace(output_limits, limits=limits).tried_on(d)) if limits else outcome
+    return outcome if flushed.fails or not flushed.output_limits.sharpness.zero_fails else flushed
 
 
-def _nan_readings(limits: Limits) -> tuple[float, ...]:
-    """A kernel may drop NaNs: fmax and fmin do, and BLAS reads neither A nor B when alpha is 0."""
-    epilogue = limits.operation.epilogue
-    may_drop = epilogue.activation or (epilogue.factor is not None and not epilogue.factor.all())
-    if not (may_drop and np.isnan(limits.everywhere.centre).any()):
-        return ()
-    return (-math.inf, math.inf) if epilogue.activation == "clamp" else (-math.inf,)
+def _nan_readings(limits: Limits) -> range:
+    """The ways in which a kernel may have dropped NaNs; none unless the reference has some."""
+    ways = max((len(step.function.without_nans) for step in limits.epilogue.steps), default=0)
+    return range(ways if ways and np.isnan(limits.everywhere.centre).any() else 0)
 
 
 def _second_look(d: Array, outcome: Outcome) -> Outcome:
     """The sample may have missed what is special about a few rows, so the worst elements are replayed too."""
-    standard, comparison = outcome.standard, outcome.comparison
-    limits = standard.limits
+    output_limits, comparison = outcome.output_limits, outcome.comparison
+    limits = output_limits.limits
     sample = limits.replayed(furthest_out(comparison.ratios, SAMPLE, above=1 if comparison.mismatches else 0))
-    informed = replace(standard, samples=(*standard.samples, sample))
+    informed = replace(output_limits, samples=(*output_limits.samples, sample))
     if not comparison.mismatches:
         return Outcome(informed, comparison)
     wider, points = limits.widened(sample), sample.points

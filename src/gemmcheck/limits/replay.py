@@ -5,7 +5,7 @@ and short products escape truncation altogether.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,10 +17,10 @@ from gemmcheck.limits.allowance import MOST_SPLITS
 from gemmcheck.limits.orders import CHAIN, Order, lane_sums, orders_for, split_k, steepest
 from gemmcheck.matrix_units.emulation import accumulate_pairs
 from gemmcheck.operation.arithmetic import Arithmetic
-from gemmcheck.operation.conversion import MODES, converted
+from gemmcheck.operation.conversion import converted
 from gemmcheck.operation.emulated import on_unit
-from gemmcheck.operation.keywords import Operation
 from gemmcheck.operation.operand import Operand
+from gemmcheck.operation.operation import Operation
 
 Points = tuple[Array, Array, Array]  # the batch, row and column of each element
 
@@ -91,12 +91,12 @@ def _errors(
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
     errors = {}
-    if modes := MODES.get(arithmetic.compute or ""):
-        pairs = [converted(a, b, arithmetic.compute, mode) for mode in modes]
+    if roundings := arithmetic.mode.roundings:
+        pairs = [converted(a, b, arithmetic.mode, rounding) for rounding in roundings]
         errors["conversion"] = np.array([np.vecdot(x.dense(), y.dense())[0] for x, y in pairs]) - sums
         (a, b), sums = pairs[0], sums + errors["conversion"][0]
     tile = math.lcm(_SHORTEST_TILE, a.block, b.block)
-    k, a, b = a.values.shape[2], _padded(a, tile), _padded(b, tile)
+    k, a, b = a.values.shape[2], a.padded(tile), b.padded(tile)
     products = np.ascontiguousarray((a.dense() * b.dense())[0].T, arithmetic.accumulator.dtype)
     strided = steepest(products, tile)
     lanes = [lane_sums(products, order) for order in (*orders_for(k), strided)]
@@ -109,28 +109,12 @@ def _errors(
         ways["reduction"] = list(reduced(_stacked(lanes), arithmetic.reduction))
     rearranged = _rearranged(a, b, tile, strided, rng) if arithmetic.units else []
     for unit in arithmetic.units:
-        run = partial(on_unit, accumulate_pairs, unit=unit, compute=arithmetic.compute)
+        run = partial(on_unit, accumulate_pairs, unit=unit, mode=arithmetic.mode)
         results = ways.setdefault("truncation" if unit.product_cut else "rounding", [])
         results += [run(a, b), *(run(x, y, splits=splits) for x, y, splits in rearranged)]
         if start is not None:
             results.append(run(a, b, c=start) - start.astype(np.float64))
     return errors | {name: np.array(results, np.float64) - sums for name, results in ways.items()}
-
-
-def _padded(operand: Operand, tile: int) -> Operand:
-    """With zeros, to whole tiles."""
-    missing = -operand.values.shape[2] % tile
-    if not missing:
-        return operand
-    values = np.concatenate(
-        [operand.values, np.zeros((*operand.values.shape[:2], missing), operand.values.dtype)], 2
-    )
-    blocks = np.arange(values.shape[2] // operand.block)
-    return replace(
-        operand,
-        values=values,
-        scales=None if operand.scales is None else operand.scales.take(blocks, 2, mode="clip"),
-    )
 
 
 def _stacked(lanes: list[Array]) -> Floats:
@@ -155,19 +139,7 @@ def _rearranged(
         ((tiles + rng.integers(len(tiles), size=(elements, 1))) % len(tiles), within, 1),
         (rng.permuted(np.tile(tiles, (elements, 1)), axis=1), mixed, 1),
     ]
-    return [(_moved(a, order, inner), _moved(b, order, inner), splits) for order, inner, splits in plans]
-
-
-def _moved(operand: Operand, tiles: Array, within: Array) -> Operand:
-    """Each row's tiles in the given order, and each tile's steps in the order `within`."""
-
-    def move(array: Array) -> Array:
-        rows = array.shape[1]
-        return array.reshape(rows, tiles.shape[-1], -1)[np.arange(rows)[:, None], tiles]
-
-    values = move(operand.values).take(within, axis=2).reshape(operand.values.shape)
-    scales = None if operand.scales is None else move(operand.scales).reshape(operand.scales.shape)
-    return replace(operand, values=values, scales=scales)
+    return [(a.reordered(order, inner), b.reordered(order, inner), splits) for order, inner, splits in plans]
 
 
 def reduced(partials: Array, format: Format) -> Floats:

@@ -40,8 +40,8 @@ def rms_limit(limits: Limits, sample: Replay, format: Format) -> float:
     return math.sqrt(squares.mean() + _STRAYS / math.prod(limits.operation.shape))
 
 
-def shortened(limits: Limits, sample: Replay, d: Array, format: Format) -> list[Cause]:
-    """Whether the output holds only values of a narrower type, although no replay of it does."""
+def holds_only_narrow_values(limits: Limits, sample: Replay, d: Array, format: Format) -> list[Cause]:
+    """One cause if the output holds only values of a narrower type although no replay does; else none."""
     if limits.arithmetic.reduction or limits.operation.is_complex or not representative(limits, sample):
         return []
     for narrow in (FORMATS["bf16"], FORMATS["f16"]):
@@ -69,7 +69,7 @@ def shortened(limits: Limits, sample: Replay, d: Array, format: Format) -> list[
 def _outputs(limits: Limits, sample: Replay, format: Format) -> list[Floats]:
     errors = dict(sample.errors)
     sums = limits.reference.sums[sample.points] + errors.pop("conversion", [0.0])[0]
-    epilogue = limits.operation.epilogue.at(sample.points)
+    epilogue = limits.epilogue.at(sample.points)
     return [way for ways in errors.values() for way in round_to(epilogue.apply(sums + ways), format)]
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.matrix_units import steps
-from gemmcheck.matrix_units.model import G_GROUP, UnitModel
+from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
 
 Singles = NDArray[np.float32]
@@ -61,7 +61,7 @@ def run_chains(
             count = min(depth, length - offset)
             padded = round_up(count, granule)
             terms, exponents = element_tiles.at(offset, count, padded)
-            if model.rule == "G":
+            if model.rule == Rule.FP4_GROUPS:
                 terms, exponents = _group_sums(terms)
             if scale_tiles:
                 factors, shifts = scale_tiles.at(offset, count, padded)
@@ -125,21 +125,21 @@ def _fold(model: UnitModel, terms: Floats, exponents: Floats, running: Floats, w
     flush_below = _flush_below(FORMATS["f32"], model.flushes)
     cuts = (model.product_cut, 2.0**-model.result_bits, model.rounding == "nearest", flush_below)
     match model.rule:
-        case "T":
+        case Rule.ALIGN_AND_TRUNCATE:
             steps.fold_t(terms, exponents, running, work, model.block, *cuts)
-        case "G":
+        case Rule.FP4_GROUPS:
             steps.fold_t(terms, exponents, running, work, model.block // G_GROUP, *cuts)
-        case "H":
+        case Rule.FP8_AS_F16:
             # Instructions start from zero, so each is a lane of its own; then they are added one by one.
             sums = np.zeros(terms.size // model.block)
             steps.fold_t(_h_order(terms), _h_order(exponents), sums, np.empty((2, len(sums))), 16, *cuts)
             steps.add_in_order(sums.reshape(-1, len(running)), running, flush_below)
-        case "D" | "D8":
-            ways = 2 if model.rule == "D8" else 1
+        case Rule.CDNA3 | Rule.CDNA3_FP8:
+            ways = 2 if model.rule == Rule.CDNA3_FP8 else 1
             steps.fold_d(terms, exponents, running, work, model.block, ways, flush_below)
-        case "P":
+        case Rule.PAIRWISE:
             steps.fold_p(terms, running, model.block)
-        case "X":
+        case Rule.EXACT_BLOCK:
             steps.fold_x(terms, running, work, model.block, flush_below)
 
 

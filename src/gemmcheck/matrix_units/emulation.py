@@ -9,7 +9,7 @@ import numpy as np
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.matrix_units.chains import Factors, Lanes, Singles, round_up, run_chains
-from gemmcheck.matrix_units.model import G_GROUP, UnitModel
+from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
 
 _CHAINS_AT_ONCE = 2**16  # bounds the memory for lanes and their partial sums
@@ -72,11 +72,11 @@ def _plain(values: Array) -> Floats:
 def _elements(a: Floats, b: Floats, model: UnitModel, a_format: Format, b_format: Format) -> Factors:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise InputError(f"a and b must be [rows, k] with the same k, not {a.shape} and {b.shape}")
-    widest = {"G": 4, "H": 8}.get(model.rule, 32)
+    widest = {Rule.FP4_GROUPS: 4, Rule.FP8_AS_F16: 8}.get(model.rule, 32)
     for fmt in (a_format, b_format):
         if fmt.kind != "float" or fmt.bits > widest:
             raise InputError(f"{model} multiplies floats of at most {widest} bits, not {fmt.name}")
-    if model.rule == "H":
+    if model.rule == Rule.FP8_AS_F16:
         a_format = b_format = FORMATS["f16"]
     return Factors(_plain(a), _plain(b), a_format, b_format, flushed=model.flushes)
 
@@ -125,7 +125,7 @@ class _Job:
         shared_span = gcd(scales.span, model.promote_every or 0)
         if scales.a_format.bits > 8:
             return cls(model, elements, None, scales, split_length, shared_span)
-        if model.rule == "G" and scales.span % G_GROUP:
+        if model.rule == Rule.FP4_GROUPS and scales.span % G_GROUP:
             raise InputError(f"{model} needs scale blocks that are multiples of {G_GROUP}, not {scales.span}")
         if (span := gcd(shared_span, 128)) != scales.span:
             scales = _finer(scales, span)

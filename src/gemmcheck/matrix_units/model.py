@@ -1,14 +1,27 @@
 """A matrix unit's arithmetic, as parameters."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from math import inf
 from numbers import Integral
 from typing import Literal, get_args
 
 from gemmcheck.errors import InputError, unknown_name
 
-Rule = Literal["T", "H", "G", "D", "D8", "P", "X"]
 Rounding = Literal["toward_zero", "nearest"]
+
+
+class Rule(StrEnum):
+    """How a step adds its products. The values are the letters of device files and printed models."""
+
+    ALIGN_AND_TRUNCATE = "T"
+    FP8_AS_F16 = "H"
+    FP4_GROUPS = "G"
+    CDNA3 = "D"
+    CDNA3_FP8 = "D8"
+    PAIRWISE = "P"
+    EXACT_BLOCK = "X"
+
 
 G_GROUP = 16  # products that rule G sums exactly before it scales and aligns them
 CDNA3_ALIGNMENT_BITS = 24
@@ -17,10 +30,10 @@ MAX_BLOCK = 128
 MAX_ALIGNMENT_BITS = 38
 
 _BLOCK_SIZES = {
-    "H": (32,),
-    "G": (16, 32, 64, 128),
-    "D8": (2, 4, 8, 16, 32, 64, 128),
-    "P": (1, 2, 4, 8, 16, 32, 64, 128),
+    Rule.FP8_AS_F16: (32,),
+    Rule.FP4_GROUPS: (16, 32, 64, 128),
+    Rule.CDNA3_FP8: (2, 4, 8, 16, 32, 64, 128),
+    Rule.PAIRWISE: (1, 2, 4, 8, 16, 32, 64, 128),
 }
 
 
@@ -41,8 +54,9 @@ class UnitModel:
     flush_subnormals: bool = False  # of inputs and results; rule P flushes whatever this says
 
     def __post_init__(self) -> None:
-        if self.rule not in get_args(Rule):
-            raise unknown_name("matrix-unit rule", self.rule, get_args(Rule))
+        if self.rule not in list(Rule):
+            raise unknown_name("matrix-unit rule", self.rule, map(str, Rule))
+        object.__setattr__(self, "rule", Rule(self.rule))  # a file gives its letter
         if self.rounding not in get_args(Rounding):
             raise unknown_name("matrix-unit rounding", self.rounding, get_args(Rounding))
         if complaint := self._bad_length() or self._bad_width():
@@ -75,7 +89,7 @@ class UnitModel:
         parts = [f"{self.rule}({self.block}{widths})"]
         if self.aligns_to_sum and self.rounding == "nearest":
             parts.append("rounded to nearest")
-        if self.flush_subnormals and self.rule != "P":
+        if self.flush_subnormals and self.rule != Rule.PAIRWISE:
             parts.append("subnormals flushed")
         if self.promote_every:
             parts.append(f"promoted every {self.promote_every}")
@@ -84,11 +98,11 @@ class UnitModel:
     @property
     def aligns_to_sum(self) -> bool:
         """Whether products lose the bits that lie far below the running sum."""
-        return self.rule in ("T", "H", "G")
+        return self.rule in (Rule.ALIGN_AND_TRUNCATE, Rule.FP8_AS_F16, Rule.FP4_GROUPS)
 
     @property
     def _rounds_down(self) -> bool:
-        return self.rule in ("D", "D8")
+        return self.rule in (Rule.CDNA3, Rule.CDNA3_FP8)
 
     @property
     def product_cut(self) -> float:
@@ -105,9 +119,9 @@ class UnitModel:
     @property
     def flushes(self) -> bool:
         """Whether subnormal inputs and results become zero."""
-        return self.flush_subnormals or self.rule == "P"
+        return self.flush_subnormals or self.rule == Rule.PAIRWISE
 
     @property
     def chain(self) -> int | None:
         """Products per unbroken truncating chain; None if it runs the whole length of k."""
-        return self.block if self.rule == "H" else self.promote_every
+        return self.block if self.rule == Rule.FP8_AS_F16 else self.promote_every

@@ -3,21 +3,27 @@
 from dataclasses import dataclass, replace
 
 from gemmcheck.devices.device import Device
-from gemmcheck.formats.catalog import FORMATS, Format
-from gemmcheck.matrix_units.model import UnitModel
-from gemmcheck.operation.keywords import Operation
-from gemmcheck.problems.problem import COMPUTES, REDUCTIONS, require_compute_fits, require_one_of
-from gemmcheck.problems.targeting import MULTIPLIED_AS
+from gemmcheck.errors import require_one_of
+from gemmcheck.formats.catalog import FORMATS, USUAL_BLOCK, Format
+from gemmcheck.matrix_units.compute import (
+    COMPUTE_MODES,
+    REDUCTIONS,
+    ComputeMode,
+    compute_mode,
+    require_compute_fits,
+)
+from gemmcheck.matrix_units.model import Rule, UnitModel
+from gemmcheck.operation.operation import Operation
 
-FMA_CHAIN = UnitModel("X", 1)
-_THIRTEEN_BITS = UnitModel("T", 16, 13, 13, promote_every=128)
+FMA_CHAIN = UnitModel(Rule.EXACT_BLOCK, 1)
+_THIRTEEN_BITS = UnitModel(Rule.ALIGN_AND_TRUNCATE, 16, 13, 13, promote_every=128)
 # The loosest units known for each format, in their default modes. They stand in for an unknown one.
 _LOOSEST = {
-    "f16": (UnitModel("T", 8, 24), UnitModel("T", 4, 23)),
-    "bf16": (UnitModel("T", 8, 24),),
-    "tf32": (UnitModel("T", 4, 24),),
+    "f16": (UnitModel(Rule.ALIGN_AND_TRUNCATE, 8, 24), UnitModel(Rule.ALIGN_AND_TRUNCATE, 4, 23)),
+    "bf16": (UnitModel(Rule.ALIGN_AND_TRUNCATE, 8, 24),),
+    "tf32": (UnitModel(Rule.ALIGN_AND_TRUNCATE, 4, 24),),
 }
-_FLUSHING = UnitModel("P", 4)  # no looser than those, but for the subnormals that it drops
+_FLUSHING = UnitModel(Rule.PAIRWISE, 4)  # no looser than those, but for the subnormals that it drops
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class Arithmetic:
     compute: str | None = None
     reduction: Format | None = None
 
+    @property
+    def mode(self) -> ComputeMode:
+        return compute_mode(self.compute)
+
     def __str__(self) -> str:
         units = " or ".join(map(str, self.units)) or f"{self.accumulator.name} accumulation"
         declared = [self.compute, f"{self.reduction.name} reduction" if self.reduction else None]
@@ -39,7 +49,8 @@ class Arithmetic:
 def arithmetic_of(
     operation: Operation, device: Device | None, compute: str | None = None, reduction: str | None = None
 ) -> Arithmetic:
-    require_one_of("compute", compute, COMPUTES)
+    """The declared arithmetic on the device's units or, with no device or model, on the loosest known."""
+    require_one_of("compute", compute, COMPUTE_MODES)
     require_one_of("reduction", reduction, REDUCTIONS)
     formats = (operation.a.format, operation.b.format)
     names = [format.name for format in formats]
@@ -49,12 +60,13 @@ def arithmetic_of(
         return Arithmetic(FORMATS["f64"], reduction=partial_sums)
     if all(format.kind == "integer" for format in formats):
         return Arithmetic(FORMATS["i32"])
-    a, b = (multiplied_format(format, compute) for format in formats)
+    mode = compute_mode(compute)
+    a, b = map(mode.multiplied, formats)
     scaling = operation.a.scaling or operation.b.scaling
-    in_hardware = scaling if scaling and scaling[0] in ("e8m0", "e4m3") else None
+    in_hardware = scaling if scaling and scaling[0] in USUAL_BLOCK else None
     known = device.unit_for(a.name, b.name, in_hardware) if device else None
     units = (known,) if known else _loosest(a, b)
-    if compute == "fp8_fast":
+    if not mode.promotes:
         units = tuple(replace(unit, promote_every=None) for unit in units)
     assumed = bool(units) and not known
     return Arithmetic(
@@ -68,10 +80,6 @@ def with_flushing(operation: Operation, arithmetic: Arithmetic) -> Arithmetic | 
     if not (arithmetic.assumed and takes_them) or operation.is_complex:
         return None
     return replace(arithmetic, units=(*arithmetic.units, _FLUSHING))
-
-
-def multiplied_format(stored: Format, compute: str | None) -> Format:
-    return FORMATS[MULTIPLIED_AS[compute]] if stored.name == "f32" and compute in MULTIPLIED_AS else stored
 
 
 def _loosest(a: Format, b: Format) -> tuple[UnitModel, ...]:

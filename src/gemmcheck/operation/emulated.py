@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS, Array, Floats, format_of
-from gemmcheck.formats.decoding import decode
+from gemmcheck.formats.catalog import FORMATS, Array, format_of
 from gemmcheck.formats.rounding import encode
+from gemmcheck.matrix_units.compute import ComputeMode
 from gemmcheck.matrix_units.emulation import accumulate
 from gemmcheck.matrix_units.model import UnitModel
-from gemmcheck.operation.arithmetic import FMA_CHAIN, Arithmetic, multiplied_format
+from gemmcheck.operation.arithmetic import FMA_CHAIN, Arithmetic
 from gemmcheck.operation.conversion import converted
-from gemmcheck.operation.keywords import Operation
 from gemmcheck.operation.operand import Operand
+from gemmcheck.operation.operation import Operation
 
 AFFORDABLE = 2**34  # multiply-adds: a minute or two on one core
 
@@ -29,15 +29,16 @@ def emulated_sums(
     if arithmetic.reduction:
         raise InputError(f"a reduction in {arithmetic.reduction.name} is not emulated")
     unit = arithmetic.units[0] if arithmetic.units else FMA_CHAIN
-    a, b = converted(operation.a, operation.b, arithmetic.compute)
+    a, b = converted(operation.a, operation.b, arithmetic.mode)
     sums = np.empty(operation.shape, np.float32)
     for batch in range(len(sums)):
         start = None if c is None else c[batch]
-        sums[batch] = on_unit(accumulate, a, b, unit, arithmetic.compute, batch, c=start, splits=splits)
+        sums[batch] = on_unit(accumulate, a, b, unit, arithmetic.mode, batch, c=start, splits=splits)
     return sums
 
 
 def emulated_output(operation: Operation, arithmetic: Arithmetic, output: np.dtype[Any]) -> Array:
+    """D as the device's unit would give it. Raises InputError if that would take too long."""
     if (work := math.prod(operation.shape) * operation.k) > AFFORDABLE:
         raise InputError(f"{work:,} multiply-adds are too many to emulate; the limit is {AFFORDABLE:,}")
     return finished(operation, emulated_sums(operation, arithmetic), output)
@@ -45,7 +46,7 @@ def emulated_output(operation: Operation, arithmetic: Arithmetic, output: np.dty
 
 def finished(operation: Operation, sums: Array, output: np.dtype[Any]) -> Array:
     """D as the user sees it. The epilogue's result passes through the accumulator's type."""
-    values = operation.epilogue.apply(sums.astype(np.float64))
+    values = operation.epilogue().apply(sums.astype(np.float64))
     with np.errstate(over="ignore"):
         return encode(values.astype(sums.dtype), format_of(output)).reshape(operation.output_shape)
 
@@ -55,7 +56,7 @@ def on_unit(
     a: Operand,
     b: Operand,
     unit: UnitModel,
-    compute: str | None,
+    mode: ComputeMode,
     batch: int = 0,
     **keywords: Any,
 ) -> Array:
@@ -66,21 +67,12 @@ def on_unit(
     if scalings := {scaling for side in (a, b) if (scaling := side.scaling)}:
         names, blocks = zip(*scalings, strict=True)
         block = math.gcd(*blocks)
+        a_scale, b_scale = (None if (s := side.scale_values(block)) is None else s[0] for side in (a, b))
         keywords |= {
-            "a_scale": _scales_every(a, block),
-            "b_scale": _scales_every(b, block),
+            "a_scale": a_scale,
+            "b_scale": b_scale,
             "scale_format": FORMATS[names[0] if len(set(names)) == 1 else "f32"],
             "block": block,
         }
-    formats = (
-        multiplied_format(FORMATS["f32"] if s.format.kind == "integer" else s.format, compute) for s in (a, b)
-    )
-    return product(decode(a.values)[0], decode(b.values)[0], unit, *formats, **keywords)
-
-
-def _scales_every(operand: Operand, block: int) -> Floats | None:
-    if operand.scales is None:
-        return None
-    count = -(-operand.values.shape[2] // block)
-    scales: Floats = operand.scale_values()[0].repeat(operand.block // block, axis=1)
-    return scales[:, :count]
+    formats = (mode.multiplied(FORMATS["f32"] if s.format.kind == "integer" else s.format) for s in (a, b))
+    return product(a.elements()[0], b.elements()[0], unit, *formats, **keywords)

@@ -1,70 +1,76 @@
-"""What happens to a sum on its way to D."""
+"""The path through a graph from a product to an output, and what it means for the accumulator."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from gemmcheck.formats.catalog import Floats
-
-Index = tuple[Any, ...]  # into [batch, m, n]: slices, or arrays that list elements
+from gemmcheck.operation.graph import EVERYWHERE, Constant, Index, Node, Product, Step, evaluate
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """d = d_scale · activation(factor · sum + c + bias). Arrays broadcast to [batch, m, n]; None is absent.
+    """Its values are those of the elements at `index`."""
 
-    A complex output has its parts side by side, so `twist`, the imaginary part of the factor, mixes
-    neighbouring columns.
-    """
-
-    factor: Floats | None = None  # alpha, and the scales that don't vary along k
-    twist: Floats | None = None
-    c: Floats | None = None  # times beta
-    bias: Floats | None = None
-    activation: str | None = None
-    activation_args: tuple[float, ...] = ()
-    d_scale: Floats | None = None
+    output: Node
+    index: Index = EVERYWHERE
 
     def at(self, index: Index) -> "Epilogue":
-        parts: dict[str, Any] = {k: v[index] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **parts)
+        return Epilogue(self.output, index)
 
-    def scaled(self, sums: Floats) -> Floats:
-        scaled = sums if self.factor is None else sums * self.factor
-        if self.twist is not None:
-            scaled = scaled + self.twist * partners(sums) * np.resize([-1.0, 1.0], sums.shape[-1])
-        return scaled
+    @cached_property
+    def steps(self) -> list[Step]:
+        """From the product on."""
+        node, steps = self.output, list[Step]()
+        while isinstance(node, Step):
+            steps.append(node)
+            node = node.inputs[0]
+        return steps[::-1]
 
-    def linear(self, sums: Floats) -> Floats:
-        """The activation's argument."""
-        return sum((term for term in (self.c, self.bias) if term is not None), self.scaled(sums))
+    @property
+    def product(self) -> Product:
+        node = self.steps[0].inputs[0] if self.steps else self.output
+        assert isinstance(node, Product)
+        return node
 
-    def activate(self, x: Floats) -> Floats:
-        match self.activation:
-            case "relu":
-                return np.maximum(x, 0.0)
-            case "clamp":
-                return np.clip(x, self.activation_args[0], self.activation_args[1])
-            case "gelu":  # hipBLASLt's tanh form, since (1 + tanh y) / 2 = logistic(2y)
-                return x * _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-            case "swish":
-                (steepness,) = self.activation_args or (1.0,)
-                return x * _logistic(steepness * x)
-        return x
+    @cached_property
+    def linear_steps(self) -> list[Step]:
+        """Those that come first, which a kernel may fold into its accumulation."""
+        return list(takewhile(lambda step: step.function.linear, self.steps))
 
-    def apply(self, sums: Floats) -> Floats:
-        """The output before it is rounded."""
-        with np.errstate(all="ignore"):
-            activated = self.activate(self.linear(sums))
-            return activated if self.d_scale is None else activated * self.d_scale
+    @property
+    def linear_end(self) -> Node:
+        """The result of those, which is the activation's argument if there is one."""
+        return self.linear_steps[-1] if self.linear_steps else self.product
 
+    @property
+    def scaling(self) -> Step | None:
+        """The linear step that multiplies the sum."""
+        return next((step for step in self.linear_steps if step.multiplies or step.function.paired), None)
 
-def _logistic(x: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-x)))
+    @property
+    def additions(self) -> list[Step]:
+        """The linear steps that add a constant."""
+        return [step for step in self.linear_steps if step.function.name == "add"]
 
+    @property
+    def activation(self) -> Step | None:
+        return next((step for step in self.steps if step.function.arguments), None)
 
-def partners(parts: Floats) -> Floats:
-    """Each real part swapped with its imaginary part."""
-    return parts[..., np.arange(parts.shape[-1]) ^ 1]
+    @property
+    def is_paired(self) -> bool:
+        """Whether a complex factor mixes neighbouring columns, so that `index` must keep them together."""
+        return any(step.function.paired for step in self.steps)
+
+    @property
+    def constants(self) -> dict[str, Constant]:
+        return {constant.name: constant for step in self.steps for constant in step.constants}
+
+    @cached_property
+    def factor(self) -> Floats | None:
+        """What the sum is multiplied by, or the real part of that."""
+        return self.scaling.constants[0].at(self.index) if self.scaling else None
+
+    def apply(self, sums: Floats, until: Node | None = None) -> Floats:
+        """The output before it is rounded, or else the value of a node on the way."""
+        return evaluate(until or self.output, {self.product: sums}, self.index)

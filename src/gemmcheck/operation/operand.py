@@ -1,4 +1,4 @@
-"""One side of a product: its stored values and their block scales."""
+"""One side of a product. Nothing else knows how its stored values and scales make numbers."""
 
 from dataclasses import dataclass, replace
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format, format_of
 from gemmcheck.formats.decoding import decode
+from gemmcheck.formats.rounding import Mode, round_to
+from gemmcheck.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,48 @@ class Operand:
         """The scales' format and block length."""
         return None if self.scales is None else (format_of(self.scales.dtype).name, self.block)
 
+    # Decoding.
+
+    def elements(self) -> Floats:
+        """The stored values as float64, without their scales."""
+        return decode(self.values)
+
+    def scale_values(self, block: int | None = None) -> Floats | None:
+        """The scales as float64: one for each `block` steps, which must divide the operand's own."""
+        if self.scales is None:
+            return None
+        scales = decode(self.scales)
+        if block in (None, self.block):
+            return scales
+        return scales.repeat(self.block // block, axis=2)[..., : -(-self.values.shape[2] // block)]
+
+    def dense(self, out: Floats | None = None) -> Floats:
+        """The float64 values that are multiplied, scales applied."""
+        values = decode(self.values, out)
+        if self.scales is not None:
+            _scale(values, decode(self.scales), self.block)
+        return values
+
+    # Other values in the same places.
+
+    def rounded(self, format: Format, mode: Mode = "nearest") -> "Operand":
+        """With each element converted to the format."""
+        return replace(self, values=round_to(self.elements(), format, mode).astype(format.dtype))
+
+    def flushed(self) -> "Operand":
+        """With zeros for its subnormal elements; the operand itself if it has none."""
+        if self.format.kind != "float":
+            return self
+        # Bit patterns order as their magnitudes do, and are far quicker to compare than narrow floats.
+        codes = self.values.view(f"u{self.values.itemsize}")
+        magnitudes = codes & (2 ** (self.format.bits - 1) - 1)
+        subnormal = (magnitudes > 0) & (magnitudes < 2**self.format.fraction_bits)
+        if not subnormal.any():
+            return self
+        return replace(self, values=np.where(subnormal, 0, codes).view(self.values.dtype))
+
+    # Rearranging.
+
     def part(self, batches: slice, rows: slice, steps: slice) -> "Operand":
         """A view. The steps along k start on a block boundary."""
         blocks = slice(steps.start // self.block, -(-steps.stop // self.block))
@@ -36,16 +80,34 @@ class Operand:
         scales = None if self.scales is None else self.scales[batches, rows][None]
         return replace(self, values=self.values[batches, rows][None], scales=scales)
 
-    def scale_values(self) -> Floats:
-        """The block scales, or ones, as float64."""
-        if self.scales is None:
-            return np.ones((*self.values.shape[:2], -(-self.values.shape[2] // self.block)))
-        return decode(self.scales)
+    def padded(self, tile: int) -> "Operand":
+        """With zeros, to whole tiles along k."""
+        if not (missing := -self.values.shape[2] % tile):
+            return self
+        zeros = np.zeros((*self.values.shape[:2], missing), self.values.dtype)
+        values = np.concatenate([self.values, zeros], axis=2)
+        blocks = np.arange(values.shape[2] // self.block)
+        scales = None if self.scales is None else self.scales.take(blocks, 2, mode="clip")
+        return replace(self, values=values, scales=scales)
 
-    def dense(self) -> Floats:
-        """The values that are multiplied, scales applied."""
-        values = decode(self.values)
-        if self.scales is not None:
-            with np.errstate(invalid="ignore"):
-                values *= self.scale_values().repeat(self.block, axis=2)[..., : values.shape[2]]
-        return values
+    def reordered(self, tiles: Array, within: Array) -> "Operand":
+        """One batch, with each row's tiles in the order `tiles`, and their steps in the order `within`."""
+
+        def moved(array: Array) -> Array:
+            rows = array.shape[1]
+            return array.reshape(rows, tiles.shape[-1], -1)[np.arange(rows)[:, None], tiles]
+
+        values = moved(self.values).take(within, axis=2).reshape(self.values.shape)
+        scales = None if self.scales is None else moved(self.scales).reshape(self.scales.shape)
+        return replace(self, values=values, scales=scales)
+
+
+@compiled
+def _scale(values: Floats, scales: Floats, block: int) -> None:
+    batches, rows, k = values.shape
+    for batch in range(batches):
+        for row in range(rows):
+            for index in range(scales.shape[2]):
+                scale = scales[batch, row, index]
+                for step in range(np.uint64(index * block), np.uint64(min(k, (index + 1) * block))):
+                    values[batch, row, step] *= scale

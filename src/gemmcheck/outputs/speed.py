@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.problems.problem import Problem
-from gemmcheck.problems.targeting import MULTIPLIED_AS
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,15 @@ def speed_of(problem: Problem, seconds: float, device: Device) -> Speed:
 
 def multiplied_as(problem: Problem, device: Device) -> tuple[list[tuple[str, bool]], int]:
     """Each input's format in the unit and whether it is block-scaled; and the products taken for each."""
-    compute = device.xf32 if problem.compute == "tf32" else problem.compute
-    inputs = []
-    for name, scaling in ((problem.a_format, problem.a_scale), (problem.b_format, problem.b_scale)):
-        format = FORMATS[name].component.name
-        multiplied = MULTIPLIED_AS.get(compute or "", format) if format == "f32" else format
-        inputs.append((multiplied, bool(scaling and scaling.block and scaling.format != "f32")))
-    return inputs, 3 if compute == "tf32x3" else 1
+    mode = compute_mode(device.xf32 if problem.compute == "tf32" else problem.compute)
+    inputs = [
+        (
+            mode.multiplied(FORMATS[name].component).name,
+            bool(scaling and scaling.block and scaling.format != "f32"),
+        )
+        for name, scaling in ((problem.a_format, problem.a_scale), (problem.b_format, problem.b_scale))
+    ]
+    return inputs, mode.passes
 
 
 def _peak(problem: Problem, device: Device) -> float:

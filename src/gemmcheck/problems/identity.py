@@ -32,7 +32,7 @@ def problem_id(problem: Problem) -> str:
 
 def inputs_key(problem: Problem) -> str:
     """Equal for problems whose generated tensors are the same."""
-    ignored = {"compute", "reduction", "activation", "activation_args"}
+    ignored = {"compute", "reduction", *problem.settings}
     if problem.recipe not in POSITIONAL:
         # A stride of 0 repeats one matrix in every batch.
         ignored |= {"layout", *(name for name in STORAGE_FIELDS if getattr(problem, name) != 0)}

@@ -1,19 +1,27 @@
 """A GEMM to be checked, described without its data."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
-from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.catalog import FLAVOURS, FORMATS, USUAL_BLOCK
+from gemmcheck.errors import InputError, require_one_of
+from gemmcheck.formats.catalog import (
+    FLAVOURS,
+    FORMATS,
+    TILE_SIDES,
+    USUAL_BLOCK,
+    Format,
+    format_named,
+    is_block_length,
+)
+from gemmcheck.matrix_units.compute import COMPUTE_MODES, REDUCTIONS, require_compute_fits
+from gemmcheck.operation.functions import require_activation
+from gemmcheck.operation.sizes import require_checkable_size
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.problems.recipe_names import RECIPES, recipe_fits
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
-COMPUTES = ("tf32", "tf32x3", "tf32x1", "fp8_fast")
-REDUCTIONS = ("bf16", "f16")
-ACTIVATIONS = {"relu": (0,), "gelu": (0,), "swish": (0, 1), "clamp": (2,)}  # how many arguments each takes
 STORAGE_FIELDS = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
-TILE_SIDES = (128, 64, 32, 16)  # of the squares that may share a scale
 _COMPLEX = frozenset({"c64", "c128"})
 _ELEMENTS = (*FLAVOURS, *(name for name in FORMATS if name not in ("tf32", "e8m0")))
 
@@ -27,7 +35,7 @@ class Scaling:
     block: int | None = None
 
     def __post_init__(self) -> None:
-        require_one_of("scale format", self.format, ("f32", "e8m0", "e4m3"))
+        require_one_of("scale format", self.format, ("f32", *USUAL_BLOCK))
         for name in ("rows", "block"):
             if getattr(self, name) is not None:
                 _require_count(f"a scale's {name}", getattr(self, name), least=1)
@@ -42,44 +50,6 @@ class Scaling:
     def grid(self, rows: int, k: int) -> tuple[int, int]:
         """How many scales cover an operand's rows, and its k."""
         return -(-rows // self.rows) if self.rows else 1, -(-k // self.block) if self.block else 1
-
-
-def is_block_length(length: int, scale_format: str) -> bool:
-    """A shorter block of 8-bit scales would be padding taken for data."""
-    return length.bit_count() == 1 and (length >= 16 or FORMATS[scale_format].bits > 8)
-
-
-def require_one_of(what: str, name: object, valid: Collection[str]) -> None:
-    if name is not None and not (isinstance(name, str) and name in valid):
-        raise unknown_name(what, name, valid)
-
-
-def require_activation(name: str | None, arguments: tuple[float, ...]) -> None:
-    require_one_of("activation", name, ACTIVATIONS)
-    counts = ACTIVATIONS[name] if name else (0,)
-    if len(arguments) not in counts:
-        raise InputError(f"activation {name} takes {counts[-1]} activation_args, not {len(arguments)}")
-
-
-def require_compute_fits(compute: str | None, *formats: str) -> None:
-    if compute == "fp8_fast":
-        if not all(f in FLAVOURS or (FORMATS[f].bits <= 8 and FORMATS[f].kind == "float") for f in formats):
-            raise InputError(
-                f"compute=fp8_fast applies to floats of up to 8 bits, not {' and '.join(formats)}"
-            )
-    elif compute and not {"f32", "c64"}.intersection(formats):
-        raise InputError(f"compute={compute} applies to f32 inputs, but these are {' and '.join(formats)}")
-
-
-def require_checkable_size(batch: int, m: int, n: int, k: int) -> None:
-    for what, size, bits in (
-        ("steps along k", k, 26),
-        ("elements in D", batch * m * n, 32),
-        ("elements in A or B", batch * max(m, n) * k, 34),
-        ("multiply-adds", batch * m * n * k, 47),
-    ):
-        if size > 2**bits:
-            raise InputError(f"{m}×{n}×{k}, batch {batch}, has {size:,} {what}; the limit is 2^{bits}")
 
 
 def _require_count(what: str, value: object, least: int = 0) -> None:
@@ -109,7 +79,7 @@ class Problem:
     b_format: str
     d_format: str
     layout: str = "NN"  # transA and transB
-    compute: str | None = None  # tf32, tf32x3, tf32x1, fp8_fast; or xf32, which the device decides
+    compute: str | None = None  # a compute mode, or xf32, which the device decides
     reduction: str | None = None  # bf16, f16
     a_scale: Scaling | None = None
     b_scale: Scaling | None = None
@@ -119,7 +89,7 @@ class Problem:
     c_scale: bool = False  # a further scalar factor on C
     bias: str | None = None  # its format
     bias_per_column: bool = False  # hipBLASLt's bias and alpha vector are per row, unless factor-dim is 1
-    activation: str | None = None  # relu, gelu, swish, clamp
+    activation: str | None = None
     activation_args: tuple[float, ...] = ()  # swish: (beta,); clamp: (low, high)
     d_scale: bool = False
     # Storage, in elements. None means packed.
@@ -142,7 +112,7 @@ class Problem:
             require_one_of("format", name, _ELEMENTS)
         require_one_of("bias format", self.bias, _ELEMENTS)
         require_one_of("layout", self.layout, LAYOUTS)
-        require_one_of("compute", self.compute, (*COMPUTES, "xf32"))
+        require_one_of("compute", self.compute, (*COMPUTE_MODES, "xf32"))
         require_one_of("reduction", self.reduction, REDUCTIONS)
         require_one_of("recipe", self.recipe, RECIPES)
         if not recipe_fits(self.recipe, self.a_format):
@@ -191,8 +161,33 @@ class Problem:
                 object.__setattr__(self, f"stride_{tensor}", None)
 
     @property
-    def vector_shape(self) -> tuple[int, int]:
-        """Of the bias and the alpha vector."""
+    def settings(self) -> dict[str, Any]:
+        """The terms that it states, and that its generated inputs don't hold, as keywords."""
+        return {name: value for name in TERMS if TERMS[name].is_setting and (value := getattr(self, name))}
+
+    @property
+    def tensors(self) -> list[str]:
+        """The names of the tensors that checking an output takes. alpha and beta are the problem's own."""
+        terms = (name for name, term in TERMS.items() if not (term.is_setting or term.shape == "number"))
+        return ["a", "b", "d", *filter(self._has, terms)]
+
+    def _has(self, name: str) -> bool:
+        addend = TERMS[name].multiplies
+        return bool(getattr(self, "beta" if name == "c" else name)) and (not addend or self._has(addend))
+
+    def format_of(self, tensor: str) -> Format:
+        """The format of one of `tensors`. A factor has the type that sums are computed in."""
+        if tensor in ("a", "b", "c", "d"):
+            return format_named(getattr(self, f"{tensor}_format", self.d_format))
+        stated = getattr(self, tensor)
+        if isinstance(stated, Scaling | str):
+            return format_named(stated if isinstance(stated, str) else stated.format)
+        return FORMATS[self.d_format if self.d_format in ("f64", *_COMPLEX) else "f32"]
+
+    def shape_of(self, term: str) -> tuple[int, ...]:
+        """The shape of a term that is a scalar or a vector."""
+        if TERMS[term].shape != "vector":
+            return ()
         return (1, self.n) if self.bias_per_column else (self.m, 1)
 
     def stored_shape(self, tensor: str) -> tuple[int, int]:

@@ -4,10 +4,8 @@ from dataclasses import dataclass, replace
 
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import FLAVOURS, FORMATS
+from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.problems.problem import Problem, Scaling
-
-# The format in which each way of computing float32 multiplies.
-MULTIPLIED_AS = {"tf32": "tf32", "tf32x3": "bf16", "tf32x1": "bf16"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,6 @@ def _lack(device: Device, name: str, scaling: Scaling | None, compute: str | Non
     if scaling and scaling.block and scaling.format != "f32":  # f32 block scales are applied in software
         supported = (name, scaling.format, scaling.block) in device.block_scaled
         return None if supported else f"{name} with one {scaling.format} scale per {scaling.block}"
-    needed = MULTIPLIED_AS.get(compute or "", FORMATS[name].component.name)
+    needed = (compute_mode(compute).multiplied_as or FORMATS[name].component).name
     # Where tf32 is emulated, it is by something more accurate.
     return None if needed in device.formats or (needed == "tf32" and device.xf32) else f"{needed} arithmetic"

@@ -6,6 +6,7 @@ from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FLAVOURS, FORMATS
+from gemmcheck.matrix_units.compute import CONVERTING
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
 
 Fields = dict[str, Any]  # keyword arguments of Problem
@@ -46,7 +47,7 @@ _SUFFIXES: dict[str, Fields] = {
     "SAV": {"alpha_vector": True},
     "BH": {},
     "FAST": {"compute": "fp8_fast"},
-    **{compute.upper(): {"compute": compute} for compute in ("tf32", "tf32x3", "tf32x1", "xf32")},
+    **{compute.upper(): {"compute": compute} for compute in (*CONVERTING, "xf32")},
 }
 _COMMON = "BBS BSS HHS HSS SSS DDD CCC ZZZ I8II I8I8S tf32 tf32x3 tf32x1 xf32 F8BS F8HS F8F8S F8B8BS F8NBS"
 _SUGGESTED = (*_COMMON.split(), "MX_F8BS", "MX_F6BS", "MX_F4BS", "NV_F4BS", "bf16", "fp16", "fp32", "fp8")

@@ -14,8 +14,8 @@ from gemmcheck.judge.derivation import FORMULAS, matrix_units, operands_of, peak
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.judge.tensilelite import tensilelite_rule
-from gemmcheck.operation.arithmetic import arithmetic_of
-from gemmcheck.operation.keywords import Operation, operation_for
+from gemmcheck.operation.keywords import operation_for
+from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.output import read_output
 from gemmcheck.pipeline.supplied import content_of
@@ -64,7 +64,7 @@ def compare_outputs(spec: Mapping[str, Any], record: Path) -> None:
 
 def _judge(operation: Operation, reference: Reference, device: Device, declared: Problem) -> Judge:
     """Kernels share the reference, and those that declare the same arithmetic share its limits too."""
-    return Judge(operation, reference, arithmetic_of(operation, device, declared.compute, declared.reduction))
+    return Judge(operation, device, declared.compute, declared.reduction, reference=reference)
 
 
 def _judged(

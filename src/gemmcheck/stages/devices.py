@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmcheck.devices.audit import audit
-from gemmcheck.devices.audit_table import write_audit_table
+from gemmcheck.devices.audit.table import write_audit_table
 from gemmcheck.devices.document import read_document
 from gemmcheck.devices.finding import Finding
 from gemmcheck.devices.validate import validate

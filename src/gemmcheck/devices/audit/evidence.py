@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import prod
 
-from gemmcheck.devices.figures import Figure
+from gemmcheck.devices.audit.figures import Figure
+from gemmcheck.devices.audit.quantities import MEASURES, digits, exactly, quantity
 from gemmcheck.devices.finding import Fault, Json, json_path
 from gemmcheck.devices.prose import Sentence
-from gemmcheck.devices.quantities import MEASURES, digits, exactly, quantity
 
 # 1299, 1,299, 2.5 or 16x16x4, on its own and not inside a name such as FP16.
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,18})(?:\.\d{1,18})?"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
-from gemmcheck.devices.figures import Figure
+from gemmcheck.devices.audit.figures import Figure
+from gemmcheck.devices.audit.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 from gemmcheck.devices.finding import FaultError, shown
-from gemmcheck.devices.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 from gemmcheck.devices.schema import choice_fix
 
 _FACTOR = re.compile(r"([*/])\s*\{([^{}]+)\}\s*")

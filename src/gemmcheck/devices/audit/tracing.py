@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
 
+from gemmcheck.devices.audit.crosscheck import cross_checks, per_chip
 from gemmcheck.devices.audit.evidence import CitedSentences
+from gemmcheck.devices.audit.figures import Figure, figures_in
 from gemmcheck.devices.audit.formulas import Factor, factors_of, recompute
-from gemmcheck.devices.crosscheck import cross_checks, per_chip
-from gemmcheck.devices.figures import Figure, figures_in
 from gemmcheck.devices.finding import Fault, FaultError, Json, Location, shown, walk
 from gemmcheck.devices.hierarchy import Hierarchy
 from gemmcheck.devices.ordering import order_and_circles

@@ -23,7 +23,7 @@ PROPOSERS: tuple[Proposer, ...] = (
     output_rounding.conversions,
     encoding.operands,
     encoding.output,
-    epilogue.terms,
+    epilogue.edits,
     scale_layout.misread_scales,
     factors.usual,
     packing.orders,

@@ -9,11 +9,11 @@ import numpy as np
 from gemmcheck.diagnosis.hypotheses.sides import either_side, on_a, on_b
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
-from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS, Format
 from gemmcheck.formats.rounding import encode
 from gemmcheck.operation.operand import Operand
 
-_FLAVOURS = (("e4m3", "e4m3fnuz"), ("e5m2", "e5m2fnuz"))  # the FNUZ one has an exponent bias that is 1 larger
+_FLAVOURS = tuple(FLAVOURS.values())  # the FNUZ one has an exponent bias that is 1 larger
 _WIDTHS = (("e4m3", "e5m2"), ("e4m3fnuz", "e5m2fnuz"), ("bf16", "f16"), ("e2m3", "e3m2"))
 _encoding = partial(Hypothesis, "encoding", everywhere=True)
 

@@ -1,121 +1,112 @@
-"""Terms of the epilogue that were left out, applied twice or indexed along the wrong axis."""
+"""Edits of the graph: a step left out, repeated or moved, a sibling function, a constant's wrong axis."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.catalog import Floats
 from gemmcheck.operation.epilogue import Epilogue
+from gemmcheck.operation.functions import ACTIVATIONS, FUNCTIONS
+from gemmcheck.operation.graph import Constant, Edit, Index, Node, Step, edited, step
 
-_Change = Callable[[Sample], dict[str, Any]]
-_NAMES = {
-    "factor": "alpha (with any tensor or vector scales)",
-    "c": "beta · C",
-    "bias": "the bias",
-    "d_scale": "d_scale",
-}
-_MULTIPLIERS: dict[str, Callable[[Floats], Floats | None]] = {
-    "was left out": lambda _: None,
-    "was applied twice": np.square,
-    "divided instead of multiplying": np.reciprocal,
-}
-_ADDENDS: dict[str, Callable[[Floats], Floats | None]] = {
-    "was left out": lambda _: None,
-    "was added twice": lambda term: 2 * term,
-    "was subtracted": np.negative,
-}
-# Which of an element's row and column (or else the first) index a term's rows, and which its columns.
+# Which of an element's row and column (or else the first) index a constant's rows, and which its columns.
 _INDEXINGS = {
     "was indexed along the wrong axis": [("column", "row"), ("column", "column"), ("row", "row")],
     "was taken from its first row or column": [("first", "first"), ("first", "column"), ("row", "first")],
 }
+_Edits = Iterator[tuple[str, Edit]]  # each with its claim
+
+
+@dataclass(frozen=True, eq=False)
+class _Reindexed(Constant):
+    axes: tuple[str, str]
+    width: int  # real columns for each of the user's
+
+    def at(self, index: Index) -> Floats:
+        (batch, row, column), (_, m, n), width = index, self.values.shape, self.width
+        indices = {"row": row, "column": column // width, "first": 0 * row}
+        rows, columns = (indices[axis] for axis in self.axes)
+        return np.asarray(self.values[batch, rows % m, columns * width % n + column % width])
 
 
 def misused_c(clues: Clues) -> Iterator[Hypothesis]:
-    operation = clues.failure.operation
-    ignored = operation.ignored_c
-    if (c := operation.epilogue.c if ignored is None else ignored) is None:
+    epilogue, ignored = clues.failure.epilogue, clues.failure.operation.ignored_c
+    if (c := ignored or epilogue.constants.get("c")) is None:
         return
-    if ignored is not None:
+    if ignored:
         claim = "C was read although beta is 0: the NaNs coincide with the NaNs and infinities in C"
         yield Hypothesis(
-            "non_finite", claim, lambda s: around(s.centre + 0 * c[s.points], s.radius), cheap=True
+            "non_finite", claim, lambda s: around(s.centre + 0 * c.at(s.points), s.radius), cheap=True
         )
     claim = "D was never written, and holds the values of C"
-    yield Hypothesis("unwritten", claim, partial(_copied, c), cheap=True, patchy=True)
-    if ignored is not None:
-        yield _changed("C was added although beta is 0", lambda s: {"c": c[s.points]})
+    yield Hypothesis("unwritten", claim, lambda s: around(c.at(s.points)), cheap=True, patchy=True)
+    if ignored:
+        added: Edit = {epilogue.linear_end: lambda node: step("add", node, c)}
+        yield Hypothesis("scale", "C was added although beta is 0", of_edit(epilogue, added), cheap=True)
 
 
-def terms(clues: Clues) -> Iterator[Hypothesis]:
-    epilogue = clues.failure.operation.epilogue
-    if epilogue.twist is not None:
-        yield _changed("alpha was left out", lambda _: {"factor": None, "twist": None})
-        yield _changed("alpha's imaginary part was left out", lambda _: {"twist": None})
-        yield _changed("alpha was conjugated", partial(_altered, "twist", np.negative))
-    for field, name in _NAMES.items():
-        if (term := getattr(epilogue, field)) is None:
-            continue
-        for what, change in (_ADDENDS if field in ("c", "bias") else _MULTIPLIERS).items():
-            yield _changed(f"{name} {what}", partial(_altered, field, change))
-        for what, indexings in _INDEXINGS.items() if any(term.strides[1:]) else ():
-            for axes in indexings:
-                yield _changed(f"{name} {what}", partial(_reindexed, field, term, axes))
-        if field in ("c", "bias") and epilogue.factor is not None:
-            yield _changed(f"{name} was multiplied by alpha too", partial(_times_factor, field))
-    yield from _activations(epilogue)
+def edits(clues: Clues) -> Iterator[Hypothesis]:
+    epilogue, found = clues.failure.epilogue, list[tuple[str, Edit]]()
+    for node in (node for node in epilogue.steps if node.constants):
+        found += _misapplied(node)
+        found += _misindexed(node, clues.failure.width)
+        if (scaling := epilogue.scaling) and node in epilogue.additions:
+            claim = f"{node.constants[0].title} was multiplied by alpha too"
+            found.append((claim, {node: _dropped, scaling.inputs[0]: node.on}))
+    for claim, edit in [*found, *_of_activation(epilogue)]:
+        yield Hypothesis("scale", claim, of_edit(epilogue, edit), cheap=True)
 
 
-def _activations(epilogue: Epilogue) -> Iterator[Hypothesis]:
+def of_edit(epilogue: Epilogue, edit: Edit) -> Callable[[Sample], Prediction]:
+    """What predicts the outputs of a kernel that computes the edited graph."""
+    output = edited(epilogue.output, edit)
+    return lambda sample: sample.finished(sample.sums, output=output)
+
+
+def _dropped(node: Step) -> Node:
+    return node.inputs[0]
+
+
+def _misapplied(node: Step) -> _Edits:
+    title = node.constants[0].title
+    if node.function.paired:
+        real, imag = node.constants
+        conjugate = replace(imag, values=-imag.values)
+        yield "alpha was left out", {node: _dropped}
+        yield "alpha's imaginary part was left out", {node: lambda n: step("scale", n.inputs[0], real)}
+        yield "alpha was conjugated", {imag: lambda _: conjugate}
+    else:
+        yield f"{title} was left out", {node: _dropped}
+    yield f"{title} was {'added' if node.function.name == 'add' else 'applied'} twice", {node: node.on}
+    for sibling, words in node.function.siblings.items():
+        yield f"{title} {words}", {node: partial(replace, function=FUNCTIONS[sibling])}
+
+
+def _misindexed(node: Step, width: int) -> _Edits:
+    def reindexed(axes: tuple[str, str], constant: Constant) -> Constant:
+        return _Reindexed(constant.name, constant.title, constant.values, axes, width)
+
+    first = node.constants[0]
+    for words, indexings in _INDEXINGS.items() if any(first.values.strides[1:]) else ():
+        for axes in indexings:
+            yield f"{first.title} {words}", dict.fromkeys(node.constants, partial(reindexed, axes))
+
+
+def _of_activation(epilogue: Epilogue) -> _Edits:
     declared = epilogue.activation
-    for other in (None, "relu", "gelu", "swish"):
-        if other != declared:
-            claim = f"{other} was applied in place of {declared or 'no activation'}"
-            fields = {"activation": other, "activation_args": ()}
-            yield _changed(claim if other else f"{declared} was left out", partial(_always, fields))
-    for field in ("c", "bias"):
-        if declared and getattr(epilogue, field) is not None:
-            claim = f"{_NAMES[field]} was added after {declared}, not before"
-            yield Hypothesis("scale", claim, partial(_added_last, field), cheap=True)
-
-
-def _changed(claim: str, change: _Change) -> Hypothesis:
-    return Hypothesis(
-        "scale", claim, lambda s: s.finished(s.sums, epilogue=replace(s.epilogue, **change(s))), cheap=True
-    )
-
-
-def _copied(c: Array, sample: Sample) -> Prediction:
-    return around(c[sample.points])
-
-
-def _always(fields: dict[str, Any], _: Sample) -> dict[str, Any]:
-    return fields
-
-
-def _altered(field: str, change: Callable[[Floats], Floats | None], sample: Sample) -> dict[str, Any]:
-    return {field: change(getattr(sample.epilogue, field))}
-
-
-def _times_factor(field: str, sample: Sample) -> dict[str, Any]:
-    return {field: getattr(sample.epilogue, field) * sample.epilogue.factor}
-
-
-def _reindexed(field: str, term: Array, axes: tuple[str, str], sample: Sample) -> dict[str, Any]:
-    (batch, row, column), width = sample.points, sample.failure.width
-    indices = {"row": row, "column": column // width, "first": 0 * row}
-    _, m, n = term.shape
-    return {field: term[batch, indices[axes[0]] % m, indices[axes[1]] * width % n + column % width]}
-
-
-def _added_last(field: str, sample: Sample) -> Prediction:
-    epilogue = sample.epilogue
-    without: dict[str, Any] = {field: None}
-    term = getattr(epilogue, field) * (1.0 if epilogue.d_scale is None else epilogue.d_scale)
-    low, middle, high = sample.finished(sample.sums, epilogue=replace(epilogue, **without))
-    return around(middle + term, high - low + 2.0**-22 * np.abs(term))
+    name = declared.function.name if declared else "no activation"
+    without: Edit = {declared: _dropped} if declared else {}
+    if declared:
+        yield f"{name} was left out", without
+    for other, function in ACTIVATIONS.items():
+        if other != name and 0 in function.arguments:
+            claim = f"{other} was applied in place of {name}"
+            yield claim, {**without, epilogue.linear_end: partial(step, other)}
+    if declared:
+        for addition in epilogue.additions:
+            claim = f"{addition.constants[0].title} was added after {name}, not before"
+            yield claim, {addition: _dropped, declared: addition.on}

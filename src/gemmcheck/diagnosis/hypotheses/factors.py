@@ -1,7 +1,7 @@
 """Outputs, or terms of them, that are off by a factor or an offset."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,10 +10,11 @@ from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.regions import Region
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import Floats
+from gemmcheck.operation.graph import Constant
 
 _USUAL = (-1.0, 2.0, 0.5, 4.0, 0.25)
 _ANCHORS = 16  # other elements of a line, from which its factor is worked out
-_Term = Callable[[Sample], Floats]
+_Summand = Callable[[Sample], Floats]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def usual(_: Clues) -> Iterator[Hypothesis]:
 
 
 def fitted(clues: Clues) -> Iterator[Hypothesis]:
-    sample, epilogue = clues.broad, clues.failure.operation.epilogue
+    sample, epilogue = clues.broad, clues.failure.epilogue
     if not np.ptp(
         sample.d
     ):  # one value throughout is a prefill, though a factor of 0 or a huge offset would fit
@@ -52,16 +53,16 @@ def fitted(clues: Clues) -> Iterator[Hypothesis]:
     offset = _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample))
     if offset:
         yield make("scale", f"the output is off by a constant {offset}", partial(_plus, offset))
-    if epilogue.c is not None and (fit := _fit(sample.d, _c(sample), sample.half_ulp + _slack(sample))):
-        yield make("unwritten", "D was never written, and holds the values of C", partial(_only_c, fit))
-    terms: dict[str, _Term] = {}
-    if epilogue.activation or epilogue.c is not None or epilogue.bias is not None:
-        terms["alpha · A @ B"] = lambda s: s.epilogue.scaled(s.sums)
-    terms |= {"beta · C": _c} if epilogue.c is not None else {}
-    terms |= {"the bias": _bias} if epilogue.bias is not None else {}
+    c = epilogue.constants.get("c")
+    if c and (fit := _fit(sample.d, c.at(sample.points), sample.half_ulp + _slack(sample))):
+        yield make("unwritten", "D was never written, and holds the values of C", partial(_only, c, fit))
+    terms: dict[str, _Summand] = {}
+    if epilogue.activation or epilogue.additions:
+        terms["alpha · A @ B"] = lambda s: s.scaled(s.sums)
+    terms |= {c.title: partial(_values, c) for step in epilogue.additions for c in step.constants}
     for name, term in terms.items():
         x, doubt = sample.argument
-        alone = x - sample.epilogue.linear(sample.sums) + term(sample)
+        alone = x - sample.linear + term(sample)
         if fit := _fit(alone, term(sample), doubt + _sum_error(sample), _sum_error(sample)):
             yield make("scale", f"{name} was multiplied by {fit}", partial(_term_times, term, fit))
 
@@ -85,15 +86,11 @@ def _slack(sample: Sample) -> Floats:
 
 
 def _sum_error(sample: Sample) -> Floats:
-    return np.abs(sample.epilogue.scaled(sample.error)) + _slack(sample)
+    return np.abs(sample.scaled(sample.error)) + _slack(sample)
 
 
-def _c(sample: Sample) -> Floats:
-    return np.asarray(sample.epilogue.c)
-
-
-def _bias(sample: Sample) -> Floats:
-    return np.asarray(sample.epilogue.bias)
+def _values(constant: Constant, sample: Sample) -> Floats:
+    return constant.at(sample.points)
 
 
 def _fit(found: Floats, term: Floats, doubt: Floats, scaled_doubt: Floats | float = 0.0) -> _Fit | None:
@@ -117,15 +114,16 @@ def _plus(offset: _Fit, sample: Sample) -> Prediction:
     return around(sample.centre + offset.value, _slack(sample) + offset.doubt + sample.half_ulp * 2.0**-10)
 
 
-def _only_c(fit: _Fit, sample: Sample) -> Prediction:
-    return around(fit.value * _c(sample), fit.doubt * np.abs(_c(sample)))
+def _only(addend: Constant, fit: _Fit, sample: Sample) -> Prediction:
+    values = addend.at(sample.points)
+    return around(fit.value * values, fit.doubt * np.abs(values))
 
 
-def _term_times(term: _Term, fit: _Fit, sample: Sample) -> Prediction:
+def _term_times(term: _Summand, fit: _Fit, sample: Sample) -> Prediction:
     values = term(sample)
-    x = sample.epilogue.linear(sample.sums) + (fit.value - 1) * values
+    x = sample.linear + (fit.value - 1) * values
     error = (1 + abs(fit.value)) * _sum_error(sample) + fit.doubt * np.abs(values)
-    return sample.finished(x, error, replace(sample.epilogue, factor=None, twist=None, c=None, bias=None))
+    return sample.finished(x, error, at=sample.epilogue.linear_end)
 
 
 def _like_its_line(region: Region, axis: int, offset: bool, sample: Sample) -> Prediction:

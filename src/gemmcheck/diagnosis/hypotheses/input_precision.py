@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from gemmcheck.diagnosis.hypotheses.sides import either_side, on_a, on_b
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.formats.catalog import FORMATS, Format
-from gemmcheck.formats.decoding import decode
 from gemmcheck.formats.rounding import Mode, round_to
 from gemmcheck.limits.allowance import allowance
-from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of, multiplied_format
+from gemmcheck.matrix_units.compute import COMPUTE_MODES
+from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of
 from gemmcheck.operation.conversion import converted
 from gemmcheck.operation.operand import Operand
 
@@ -31,17 +29,17 @@ _cheaper = partial(Hypothesis, "input_precision", verdict="suspicious")
 
 def narrowed(clues: Clues) -> Iterator[Hypothesis]:
     operation, arithmetic = clues.failure.operation, clues.failure.limits.arithmetic
-    sides, compute = (operation.a, operation.b), arithmetic.compute
+    sides, declared = (operation.a, operation.b), arithmetic.mode
     if any(side.format.name == "f32" for side in sides) and arithmetic.accumulator.name == "f32":
         # Narrowed inputs go to a matrix unit, which adds up less exactly than float32 does.
         arithmetic = replace(arithmetic, units=arithmetic_of(operation, None, "tf32").units)
         claim = "the inputs were split into bf16 pairs and multiplied three times (bf16x3, or tf32x3)"
-        if not compute:
+        if not arithmetic.compute:
             yield _cheaper(claim, partial(_three_products, arithmetic))
     for name, mode, verb in _CONVERSIONS:
-        change = partial(_rounded, FORMATS[name], mode)
+        change = partial(Operand.rounded, format=FORMATS[name], mode=mode)
         multiplied = (
-            multiplied_format(side.format, None if compute == "tf32x3" else compute) for side in sides
+            side.format if declared.passes > 1 else declared.multiplied(side.format) for side in sides
         )
         a, b = (change if _loses_bits(format, FORMATS[name]) else None for format in multiplied)
         for side, predict in either_side(on_a(a), on_b(b), arithmetic):
@@ -49,7 +47,7 @@ def narrowed(clues: Clues) -> Iterator[Hypothesis]:
 
 
 def flushed(clues: Clues) -> Iterator[Hypothesis]:
-    a, b = (_flushed if _has_subnormals(side) else None for side in (clues.close.a, clues.close.b))
+    a, b = (None if side.flushed() is side else Operand.flushed for side in (clues.close.a, clues.close.b))
     for side, predict in either_side(on_a(a), on_b(b)):
         yield _cheaper(f"subnormal elements of {side} were flushed to zero", predict)
 
@@ -71,21 +69,8 @@ def _loses_bits(stored: Format, narrow: Format) -> bool:
     return stored.kind == "float" and stored.bits >= 16 and coarser
 
 
-def _rounded(format: Format, mode: Mode, operand: Operand) -> Operand:
-    return replace(operand, values=round_to(decode(operand.values), format, mode))
-
-
 def _three_products(arithmetic: Arithmetic, sample: Sample) -> Prediction:
-    return sample.multiplied(*converted(sample.a, sample.b, "tf32x3"), arithmetic)
-
-
-def _has_subnormals(operand: Operand) -> bool:
-    return operand.format.kind == "float" and bool((_flushed(operand).values != decode(operand.values)).any())
-
-
-def _flushed(operand: Operand) -> Operand:
-    values = decode(operand.values)
-    return replace(operand, values=np.where(np.abs(values) < 2.0**operand.format.min_exponent, 0.0, values))
+    return sample.multiplied(*converted(sample.a, sample.b, COMPUTE_MODES["tf32x3"]), arithmetic)
 
 
 def _all_single(sample: Sample) -> bool:

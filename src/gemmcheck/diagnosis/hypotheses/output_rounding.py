@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from gemmcheck.diagnosis.hypotheses.epilogue import of_edit
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.formats.rounding import Mode, round_to, spacing
+from gemmcheck.operation.graph import Edit, Node, step
 
 _WAYPOINTS = ("f32", "f16", "tf32", "bf16")
 _COARSE_WAYPOINTS = {"i32": "a whole number", "e4m3": "e4m3", "e5m2": "e5m2"}
@@ -16,7 +18,7 @@ _VERBS: dict[Mode, str] = {"nearest": "rounded", "toward_zero": "truncated"}
 
 
 def conversions(clues: Clues) -> Iterator[Hypothesis]:
-    format, epilogue = clues.failure.format, clues.failure.operation.epilogue
+    format, epilogue = clues.failure.format, clues.failure.epilogue
     name = format.name
     cheaper = partial(Hypothesis, "output_rounding", verdict="suspicious", cheap=True)
     others: dict[str, Callable[[Floats], Floats]] = {
@@ -26,20 +28,24 @@ def conversions(clues: Clues) -> Iterator[Hypothesis]:
         f"rounded up to {name}, not to nearest": lambda x: -_down(format, -x),
     }
     if format.kind == "float":
-        others[f"flushed to zero where it is subnormal in {name}"] = partial(_flushed, format)
+        others[f"flushed to zero where it is subnormal in {name}"] = lambda x: np.where(
+            np.abs(x) < format.smallest_normal, 0.0, x
+        )
     for what, convert in others.items():
         yield cheaper(f"the result was {what}", partial(_converted, convert))
-    has_epilogue = any(isinstance(term, np.ndarray | str) for term in vars(epilogue).values())
+    early: list[Node] = []  # the product itself, or once it has been multiplied by alpha
+    if epilogue.constants or epilogue.activation:
+        early = [epilogue.product, *filter(None, [epilogue.scaling])]
     for waypoint in (FORMATS[name] for name in _WAYPOINTS):
         for mode, verb in _VERBS.items():
             through = partial(round_to, format=waypoint, mode=mode)
             if waypoint != format:
                 claim = f"the result was {verb} to {waypoint.name} on its way to {name}"
                 yield cheaper(claim, partial(_converted, through))
-            if has_epilogue and mode == "nearest":
+            for node in early if mode == "nearest" else ():
                 claim = f"the product was rounded to {waypoint.name} before the epilogue had finished"
-                yield cheaper(claim, partial(_before_epilogue, through, False))
-                yield cheaper(claim, partial(_before_epilogue, through, True))
+                rounding: Edit = {node: partial(step, "round", parameters=(waypoint,))}
+                yield cheaper(claim, of_edit(epilogue, rounding))
 
 
 def coarse_conversions(clues: Clues) -> Iterator[Hypothesis]:
@@ -75,19 +81,13 @@ def _converted(convert: Callable[[Floats], Floats], sample: Sample) -> Predictio
     return convert(around(sample.centre, sample.radius))
 
 
-def _before_epilogue(convert: Callable[[Floats], Floats], after_alpha: bool, sample: Sample) -> Prediction:
-    factor = sample.epilogue.factor if after_alpha and sample.epilogue.factor is not None else 1.0
-    low, middle, high = convert(around(sample.sums, sample.error) * factor) / factor
-    return sample.finished(middle, np.maximum(np.abs(high - middle), np.abs(low - middle)))
-
-
 def _down(format: Format, values: Floats) -> Floats:
     gap = spacing(values, format)
     return np.asarray(np.floor(values / gap) * gap)
 
 
 def _flushed(format: Format, values: Floats) -> Floats:
-    return np.where(np.abs(values) < 2.0**format.min_exponent, 0.0, values)
+    return np.where(np.abs(values) < format.smallest_normal, 0.0, values)
 
 
 def _wrapped(format: Format, values: Floats) -> Floats:

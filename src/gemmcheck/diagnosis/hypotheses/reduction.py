@@ -14,11 +14,14 @@ from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.formats.rounding import round_to, spacing
 from gemmcheck.limits.orders import Order
+from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.matrix_units.emulation import accumulate_pairs
-from gemmcheck.matrix_units.model import UnitModel
+from gemmcheck.matrix_units.model import Rule, UnitModel
 from gemmcheck.operation.emulated import on_unit
 
-_SHORT_UNITS = tuple(UnitModel("T", block, 13, 13, every) for every in (None, 128) for block in (32, 16))
+_SHORT_UNITS = tuple(
+    UnitModel(Rule.ALIGN_AND_TRUNCATE, block, 13, 13, every) for every in (None, 128) for block in (32, 16)
+)
 _STEPS = (1, 2, 4, *TILES[::-1], 512, 1024)
 _FIRST_ROUND, _SECOND_ROUND = 8, 24  # elements that every partition is tried on; partitions tried on the rest
 _PROMISING = 0.5  # bits an element
@@ -112,7 +115,7 @@ def _narrower(clues: Clues) -> list[Format]:
 
 
 def _roundings(clues: Clues) -> Iterator[_Rounding]:
-    has_alpha = clues.failure.operation.epilogue.factor is not None
+    has_alpha = clues.failure.epilogue.scaling is not None
     for format in _narrower(clues):
         for parts, totals in ((True, True), (True, False), (False, True)):
             for after_alpha in (False, True)[: 1 + has_alpha]:
@@ -177,7 +180,7 @@ def _replayed(rounding: _Rounding, order: Order | None, ends: Array, sample: Sam
 
 def _on(unit: UnitModel, sample: Sample) -> Prediction:
     """Such units differ in small ways, so this one's noise and a tenth of its loss are left open."""
-    sums = on_unit(accumulate_pairs, sample.a, sample.b, unit, None).astype(np.float64)
+    sums = on_unit(accumulate_pairs, sample.a, sample.b, unit, compute_mode(None)).astype(np.float64)
     noise = unit.product_cut * math.sqrt(min(unit.chain or math.inf, sample.sizes.k)) * sample.sizes.running()
     return sample.finished(sums, sample.error + 0.1 * np.abs(sums - sample.sums) + noise)
 

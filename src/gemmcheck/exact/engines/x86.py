@@ -91,7 +91,7 @@ class Fp4(_Panels):
         if not self._suits:
             return False
         units = piece.sizes.unit[0]
-        scales = piece.stored.scale_values()[0] * (0.5 / units[:, None])
+        scales = np.asarray(piece.stored.scale_values())[0] * (0.5 / units[:, None])
         if not np.array_equal(scales, np.rint(scales).clip(1, self._largest_scale)):
             return False
         excess = kernels.FP4_LARGEST if piece.side == A else 0

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from gemmcheck.errors import InputError
 from gemmcheck.matrix_units.fitting.trials import Inputs
-from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, MAX_BLOCK, Rounding, UnitModel
+from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, MAX_BLOCK, Rounding, Rule, UnitModel
 
 LONGEST_PROMOTION = 2048
 _ANY_INTERVAL_STEPS = 32  # a longer interval between promotions is a whole number of a kernel's k tiles
@@ -21,12 +21,17 @@ Changes = Iterable[dict[str, Any]]
 
 def starting_points(inputs: Inputs) -> list[UnitModel]:
     """Each rule at its most exact, with steps of several lengths. Plainer rules come first."""
-    plain = [UnitModel("X", 1), UnitModel("D", 1), UnitModel("D8", 2), UnitModel("P", 1)]
-    aligning = [UnitModel("T", 1, MAX_ALIGNMENT_BITS)]
+    plain = [
+        UnitModel(Rule.EXACT_BLOCK, 1),
+        UnitModel(Rule.CDNA3, 1),
+        UnitModel(Rule.CDNA3_FP8, 2),
+        UnitModel(Rule.PAIRWISE, 1),
+    ]
+    aligning = [UnitModel(Rule.ALIGN_AND_TRUNCATE, 1, MAX_ALIGNMENT_BITS)]
     if inputs.element.bits <= 8:
-        aligning.append(UnitModel("H", 32, MAX_ALIGNMENT_BITS))
+        aligning.append(UnitModel(Rule.FP8_AS_F16, 32, MAX_ALIGNMENT_BITS))
     if inputs.element.bits <= 4:
-        aligning.append(UnitModel("G", 16, MAX_ALIGNMENT_BITS))
+        aligning.append(UnitModel(Rule.FP4_GROUPS, 16, MAX_ALIGNMENT_BITS))
     rounded = [replace(model, rounding=rounding) for model in aligning for rounding in get_args(Rounding)]
     return [
         start

@@ -9,7 +9,7 @@ from gemmcheck.matrix_units.fitting.experiments import CRAFTED, FRESH, run
 from gemmcheck.matrix_units.fitting.family import neighbours
 from gemmcheck.matrix_units.fitting.search import fit
 from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, Trial
-from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, UnitModel
+from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, Rule, UnitModel
 
 _MOST_CONFIRMATIONS = 3
 
@@ -58,7 +58,7 @@ def _gives(model: UnitModel, trials: Sequence[Trial]) -> bool:
 
 def _are_exact(trials: Sequence[Trial], flushes: bool) -> bool:
     """Whether rounding every addition to nearest, and rounding it toward zero, both give them."""
-    chains = (UnitModel("X", 1), UnitModel("T", 1, MAX_ALIGNMENT_BITS))
+    chains = (UnitModel(Rule.EXACT_BLOCK, 1), UnitModel(Rule.ALIGN_AND_TRUNCATE, 1, MAX_ALIGNMENT_BITS))
     return all(_gives(replace(chain, flush_subnormals=flushes), trials) for chain in chains)
 
 

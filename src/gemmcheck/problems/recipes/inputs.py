@@ -6,6 +6,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import FORMATS, Array, Format
 from gemmcheck.formats.rounding import encode
+from gemmcheck.operation.terms import KERNEL_TERMS, TERMS
 from gemmcheck.problems.problem import Problem, Scaling
 from gemmcheck.problems.recipe_names import POSITIONAL, RECIPES
 from gemmcheck.problems.recipes import positional, random
@@ -74,18 +75,20 @@ def _epilogue_terms(problem: Problem) -> dict[str, Array]:
     def factors(name: str, shape: tuple[int, ...] = ()) -> Array:
         return random.pick(_EIGHTHS.astype(np.float32), shape, _stream(problem, name))
 
-    vector = problem.vector_shape
     terms = {}
     if problem.alpha_vector or problem.alpha != 1:
-        terms["alpha"] = np.float64(problem.alpha) * (factors("alpha", vector) if problem.alpha_vector else 1)
+        vector = factors("alpha", problem.shape_of("alpha_vector")) if problem.alpha_vector else 1
+        terms["alpha"] = np.float64(problem.alpha) * vector
     if problem.beta:
         terms["beta"] = np.float64(problem.beta) * (factors("c_scale") if problem.c_scale else 1)
-    if problem.bias:
-        terms["bias"] = random.draw(
-            _addend_recipe(problem), FORMATS[problem.bias], vector, _stream(problem, "bias")
-        )
-    if problem.d_scale:
-        terms["d_scale"] = factors("d_scale")
+    for name in filter(KERNEL_TERMS.__contains__, problem.tensors):
+        if TERMS[name].shape in ("scalar", "vector"):
+            shape = problem.shape_of(name)
+            if TERMS[name].role == "addend":
+                recipe, format = _addend_recipe(problem), problem.format_of(name)
+                terms[name] = random.draw(recipe, format, shape, _stream(problem, name))
+            else:
+                terms[name] = factors(name, shape)
     return {name: np.asarray(term) for name, term in terms.items()}
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gemmcheck.devices.figures import Figure
+from gemmcheck.devices.audit.figures import Figure
+from gemmcheck.devices.audit.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 from gemmcheck.devices.finding import Fault, Location
 from gemmcheck.devices.hierarchy import Hierarchy, Throughput
-from gemmcheck.devices.quantities import MEASURES, Quantity, digits, exactly, last_digit, quantity
 
 # One spare unit in 56 exceeds this. A peak that is given to few digits may be off by up to twice as much.
 TOLERANCE = Fraction(1, 100)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gemmcheck.devices.audit.quantities import Quantity, exactly, quantity
 from gemmcheck.devices.finding import Json, Location, walk
 from gemmcheck.devices.hierarchy import MEMORIES, UNITS, Throughput, read_throughput
-from gemmcheck.devices.quantities import Quantity, exactly, quantity
 
 # For each numeric key: its unit or noun, and any word that a sentence needs to tell it from a like figure.
 _FIELDS = {

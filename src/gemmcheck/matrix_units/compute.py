@@ -1,0 +1,51 @@
+"""The ways of computing a product that a kernel may declare, one row each."""
+
+from dataclasses import dataclass
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS, Format
+from gemmcheck.formats.rounding import Mode
+
+
+@dataclass(frozen=True)
+class ComputeMode:
+    """What becomes of the inputs on their way to the matrix unit. docs/limits.md derives the errors."""
+
+    multiplied_as: Format | None = None  # what f32 inputs are converted to
+    roundings: tuple[Mode, ...] = ()  # the conversions that it allows, the usual one first
+    passes: int = 1  # products for each step along k: 3 if inputs are split into a high and a low part
+    noise: float = 0.0  # a product's relative error varies no more than one spread evenly over ± this
+    bias: float = 0.0  # the largest mean of that error
+    tensilelite_per_root_k: float | None = None  # TensileLite's tolerance for an f32 output, over √k
+    promotes: bool = True  # whether a short accumulator is emptied into f32 now and then
+
+    def multiplied(self, stored: Format) -> Format:
+        """The format in which an input that is stored in this one is multiplied."""
+        return self.multiplied_as if self.multiplied_as and stored.name == "f32" else stored
+
+
+COMPUTE_MODES = {
+    # Units truncate tf32, and software may round it first.
+    "tf32": ComputeMode(FORMATS["tf32"], ("toward_zero", "away", "nearest"), 1, 2**-10.5, 2**-10, 0.01),
+    "tf32x3": ComputeMode(FORMATS["bf16"], ("nearest",), 3, 2**-15, 2**-15, 0.01),
+    "tf32x1": ComputeMode(FORMATS["bf16"], ("nearest",), 1, 2**-7.5, 0.0, 0.3),
+    "fp8_fast": ComputeMode(promotes=False),
+}
+CONVERTING = tuple(name for name, mode in COMPUTE_MODES.items() if mode.multiplied_as)
+REDUCTIONS = ("bf16", "f16")  # the formats in which split-k's partial sums may be kept
+_AS_STORED = ComputeMode()
+
+
+def compute_mode(name: str | None) -> ComputeMode:
+    """The named row or, with no name, the mode that multiplies inputs as they are stored."""
+    return COMPUTE_MODES[name] if name else _AS_STORED
+
+
+def require_compute_fits(compute: str | None, *formats: str) -> None:
+    """Raises InputError unless the mode applies to inputs of these formats."""
+    named = " and ".join(formats)
+    if compute in COMPUTE_MODES and not COMPUTE_MODES[compute].promotes:
+        if not all(f in FLAVOURS or (FORMATS[f].bits <= 8 and FORMATS[f].kind == "float") for f in formats):
+            raise InputError(f"compute={compute} applies to floats of up to 8 bits, not {named}")
+    elif compute and not {"f32", "c64"}.intersection(formats):
+        raise InputError(f"compute={compute} applies to f32 inputs, but these are {named}")

@@ -1,0 +1,59 @@
+"""The terms of a GEMM beside A and B, one row each.
+
+The API's keywords, the command's flags, a suite's fields and a kernel's arguments all come from here.
+`gemmcheck --help` imports this, so it imports nothing heavy.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict, get_type_hints
+
+Tensor = Any  # a NumPy array, a PyTorch tensor or, where it makes sense, a number
+# Where a term enters D = output_factor · activation(factor · (scale · A) @ (scale · B) + addend).
+Role = Literal["scale", "factor", "addend", "output_factor", "activation"]
+# What it is in a Problem. The API takes any shape that broadcasts to D for all but the last three.
+Shape = Literal["matrix", "vector", "scalar", "number", "scales", "name", "numbers"]
+
+
+@dataclass(frozen=True)
+class Term:
+    role: Role
+    shape: Shape
+    title: str  # in a sentence
+    multiplies: str | None = None  # the addend that a factor belongs to, if not to the product
+    folded_into: str | None = None  # the term that a kernel is given its product with
+    files: tuple[str, ...] = ()  # its names in TensileLite's dumps
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is text or a list of arguments, and so no tensor in a problem's inputs."""
+        return self.shape in ("name", "numbers")
+
+
+class Terms(TypedDict, total=False):
+    """The keywords of D = d_scale · activation(alpha · (a_scale · A) @ (b_scale · B) + beta · C + bias)."""
+
+    a_scale: Annotated[Tensor, Term("scale", "scales", "A's scales", files=("tensor_MXSA.bin",))]
+    b_scale: Annotated[Tensor, Term("scale", "scales", "B's scales", files=("tensor_MXSB.bin",))]
+    alpha: Annotated[Tensor, Term("factor", "number", "alpha")]
+    alpha_vector: Annotated[
+        Tensor,
+        Term("factor", "vector", "further factors on alpha", None, "alpha", ("tensor_scaleAlphaVec.bin",)),
+    ]
+    beta: Annotated[Tensor, Term("factor", "number", "beta", multiplies="c")]
+    c_scale: Annotated[Tensor, Term("factor", "scalar", "C's scale", multiplies="c", folded_into="beta")]
+    c: Annotated[Tensor, Term("addend", "matrix", "C", files=("tensor_C.bin",))]
+    bias: Annotated[Tensor, Term("addend", "vector", "the bias", files=("tensor_bias.bin",))]
+    activation: Annotated[str | None, Term("activation", "name", "the activation, such as relu or gelu")]
+    activation_args: Annotated[tuple[float, ...], Term("activation", "numbers", "the activation's arguments")]
+    d_scale: Annotated[Tensor, Term("output_factor", "scalar", "d_scale")]
+
+
+TERMS: dict[str, Term] = {
+    name: hint.__metadata__[0] for name, hint in get_type_hints(Terms, include_extras=True).items()
+}
+KERNEL_TERMS = tuple(name for name, term in TERMS.items() if not term.folded_into)
+
+
+def terms_with(role: Role, multiplying: str | None = None) -> list[str]:
+    """The names of the terms with this role, in the order in which they are applied."""
+    return [name for name, term in TERMS.items() if (term.role, term.multiplies) == (role, multiplying)]
