@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -51,17 +50,18 @@ def test_engines_give_the_same_bits(with_engine, engine, largest, shape):
     rng, (m, n, k) = np.random.default_rng(largest), shape
     a, b = on_grid(rng, m, k, largest), on_grid(rng, n, k, largest)
     reference = with_engine(engine, a, b)
-    assert (reference.engine, reference.exact) == (engine, True)
+    assert reference.exact
+    assert reference.engine == engine or (engine == "int8" and largest > int8._LARGEST)
     assert np.array_equal(reference.sums, integer_product(a, b))
     assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
 
 
 @pytest.mark.parametrize("engine", ["int8", "int16"])
-@pytest.mark.parametrize("largest", [89, 127, 90 * 128 - 1, 8191, 23171, 32767])
+@pytest.mark.parametrize("largest", [89, 91, 127, 129, 8191, 23171, 32767])
 def test_nothing_saturates_or_wraps_when_every_product_is_the_largest(with_engine, engine, largest):
     a = operand(np.outer([1, -1], np.full(16384, largest)), "f32")
     reference = with_engine(engine, a, a)
-    assert reference.engine == engine
+    assert reference.engine == ("float64" if engine == "int8" and largest > int8._LARGEST else engine)
     assert np.array_equal(reference.sums[0], np.outer([1, -1], [1, -1]) * largest**2 * 16384)
 
 
@@ -71,39 +71,13 @@ def test_fp4_gives_the_same_bits(with_engine, scale_name, block, shape):
     rng, (m, n, k) = np.random.default_rng(0), shape
     a, b = (fp4(rng, rows, k, scale_name, block) for rows in (m, n))
     a.values[..., ::block] = b.values[..., ::block] = 0.5
-    reference = with_engine("fp4", a, b)
-    assert reference.engine == "fp4"
+    reference = with_engine("int16", a, b)
+    assert reference.engine == "int16"
     assert np.array_equal(reference.sums, integer_product(a, b))
     assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
 
 
-@pytest.mark.parametrize(("scale", "engine"), [(64, "fp4"), (128, "float64")])
-def test_fp4_at_the_edge_of_int32(with_engine, scale, engine):
-    values, scales = np.outer([1, -1], np.full(16384, 6.0)), np.full((2, 512), scale)
-    values[:, 0], scales[:, 0] = 0.5, 1
-    a = operand(values, "e2m1", scales)
-    reference = with_engine("fp4", a, a)
-    assert reference.engine == engine
-    assert np.array_equal(reference.sums, integer_product(a, a))
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 200), (37, 101, 1024), (130, 9, 765)])
-def test_strays_give_the_same_bits(with_engine, shape):
-    rng, (m, n, k) = np.random.default_rng(0), shape
-    x, y = (rng.integers(-3000, 3000, (rows, k)) * 1.0 for rows in (m, n))
-    for side in x, y:  # too fine and too large, in the same steps on both sides and in others
-        side[:, ::50] += 1 / 8
-        side[:, 7::300] = 12000
-        side[rng.random(side.shape) < 0.01] = -3 / 16
-    x[1:2] = 0
-    a, b = operand(x, "f32"), operand(y, "f32")
-    reference = with_engine("sparse", a, b)
-    assert (reference.engine, reference.exact) == ("sparse", True)
-    assert np.array_equal(reference.sums, integer_product(a, b))
-    assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
-
-
-@pytest.mark.parametrize("engine", ["direct", "sparse", "torch"])
+@pytest.mark.parametrize("engine", ["direct", "torch"])
 def test_inexact_products_keep_within_their_bound(with_engine, engine):
     rng = np.random.default_rng(1)
     x, y = rng.standard_normal((5, 1024)), rng.standard_normal((3, 1024))
@@ -112,14 +86,6 @@ def test_inexact_products_keep_within_their_bound(with_engine, engine):
     reference = with_engine(engine, a, b)
     assert (reference.engine, reference.exact) == (engine, False)
     assert np.all(abs(fractions(reference.sums) - exact_product(a, b)) <= fractions(reference.error[:, :, :]))
-
-
-@pytest.mark.parametrize(("name", "scale"), [("f16", 1), ("f32", 1), ("bf16", np.nan), ("bf16", 2.0**100)])
-def test_too_many_strays_or_values_beyond_float32_go_to_float64(with_engine, name, scale):
-    a = operand(np.random.default_rng(2).standard_normal((3, 256)) * scale, name)
-    if scale > 1:
-        a = replace(a, scales=np.full((1, 3, 8), scale, np.float32), block=32)
-    assert with_engine("sparse", a, a).engine == "float64"
 
 
 @pytest.mark.parametrize("engine", ["int8", "int16"])
@@ -133,7 +99,7 @@ def test_float64_takes_over_when_a_row_outgrows_an_engine(with_engine, engine, l
     assert_same_but_for_the_engine(reference, with_engine("float64", a, b))
 
 
-@pytest.mark.parametrize("engine", ["int8", "int16", "fp4", "sparse"])
+@pytest.mark.parametrize("engine", ["int8", "int16"])
 def test_small_batches_go_to_float64(with_engine, engine):
     a = operand(np.arange(24).reshape(2, 3, 4) % 3, "e2m1")
     reference = with_engine(engine, a, a)
@@ -144,7 +110,7 @@ def test_small_batches_go_to_float64(with_engine, engine):
 @pytest.mark.parametrize("engine", ["float64", "direct", "int8", "int16"])
 def test_blocks_and_threads_change_no_bit(with_engine, monkeypatch, engine):
     rng = np.random.default_rng(2)
-    a, b = on_grid(rng, 431, 700, 3000), on_grid(rng, 260, 700, 3000)
+    a, b = (on_grid(rng, rows, 700, 90 if engine == "int8" else 3000) for rows in (431, 260))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     whole = with_engine(engine, a, b)
     monkeypatch.delenv("OMP_NUM_THREADS")
@@ -181,12 +147,9 @@ def test_the_choice_follows_the_shape_and_the_machine(monkeypatch, tmp_path):
     monkeypatch.setattr(choice, "_GPU_DRIVERS", [])
     assert names(256, 256, 256) == names(64, 8192, 65536) == ["float64"]
     assert names(16, 8192, 65536) == names(8192, 1, 65536) == ["direct"]
-    monkeypatch.setattr(choice, "HAS_DOT_PRODUCT", False)
-    assert names(4096, 4096, 4096) == ["fp4", "int8", "int16", "sparse", "float64"]
-    monkeypatch.setattr(choice, "HAS_DOT_PRODUCT", True)
-    assert names(4096, 4096, 4096) == ["int8", "fp4", "int16", "sparse", "float64"]
+    assert names(4096, 4096, 4096) == ["int8", "int16", "float64"]
     monkeypatch.setattr(choice, "find_spec", lambda name: None)
-    assert names(4096, 4096, 4096) == ["fp4", "int16", "sparse", "float64"]
+    assert names(4096, 4096, 4096) == ["int16", "float64"]
     monkeypatch.setattr(choice, "_GPU_DRIVERS", [tmp_path])
     monkeypatch.setattr(choice, "_torch", lambda: [Torch("cpu")])
     assert names(4096, 4096, 65536) == ["torch"]
@@ -215,15 +178,14 @@ def test_threads_follow_affinity_and_the_environment(monkeypatch, wanted, count)
 def test_the_kernels_compile_for_avx512(tmp_path):
     """They cannot be run on every machine, but their assembly can be read."""
     script = (
-        "from gemmcheck.exact.engines.x86_kernels import multiply;"
-        "multiply.compile('(i4[:,:,::1], i4[:,:,::1], b1, i8, f8[::1], f8[::1], f8[:,::1], i8, i8)');"
+        "from gemmcheck.exact.engines.int16_kernel import multiply;"
+        "multiply.compile('(i4[:,:,::1], i4[:,:,::1], i8, f8[::1], f8[::1], f8[:,::1], i8, i8)');"
         "print(*multiply.inspect_asm().values())"
     )
     target = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": "+avx2,+avx512bw,+avx512vnni"}
     environment = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
     lines = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).splitlines()
-    assert sum("vpmaddubsw" in line and "zmm" in line for line in lines) == 12
-    assert sum(("vpdpwssd" in line or "vpmaddwd" in line) and "zmm" in line for line in lines) == 24
+    assert sum(("vpdpwssd" in line or "vpmaddwd" in line) and "zmm" in line for line in lines) == 12
 
 
 class Wrong(Float64):

@@ -97,7 +97,7 @@ class _Side:
             load(part, values, sizes if measuring else None, with_grid)
             if witness:
                 witness(rows, values)
-            return engine.put(Piece(self.index, rows, values, sizes, part))
+            return engine.put(Piece(self.index, rows, values, sizes))
 
         return all(in_threads(feed_piece, self._pieces(step)))
 

@@ -7,18 +7,16 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.exact.engines import int8
 from gemmcheck.exact.engines.direct import Direct
 from gemmcheck.exact.engines.engine import Engine
 from gemmcheck.exact.engines.float64 import Float64, Torch
-from gemmcheck.exact.engines.int8 import HAS_DOT_PRODUCT, Int8
-from gemmcheck.exact.engines.sparse import Sparse
-from gemmcheck.exact.engines.x86 import Fp4, Int16
+from gemmcheck.exact.engines.int16 import Int16
 from gemmcheck.jit import processor_has
 
 VARIABLE = "GEMMCHECK_ENGINE"
 # Below these, loading an engine and packing its operands cost more than they save.
 _LEAST_SIDE, _LEAST_WORK = 192, 2**32
-_LEAST_SPARSE_SIDE, _LEAST_SPARSE_K = 768, 4096
 _MOST_DIRECT_SIDE, _LEAST_DIRECT_ELEMENTS = 32, 2**23
 _LEAST_WORK_TO_IMPORT_TORCH = 2**38
 _GPU_DRIVERS = ("/dev/kfd", "/dev/nvidiactl", "/dev/dxg")
@@ -42,20 +40,15 @@ def engines_for(m: int, n: int, k: int) -> list[Engine]:
     has_driver = any(Path(driver).exists() for driver in _GPU_DRIVERS)
     if has_driver and ("torch" in sys.modules or work >= _LEAST_WORK_TO_IMPORT_TORCH) and (gpu := _torch()):
         return gpu
-    int8, fp4 = _int8(1), _x86(Fp4)  # two slices each way are slower than int16
-    sparse = _x86(Sparse) if min(m, n) >= _LEAST_SPARSE_SIDE and k >= _LEAST_SPARSE_K else []
-    return [*(int8 + fp4 if HAS_DOT_PRODUCT else fp4 + int8), *_x86(Int16), *sparse, Float64()]
+    return [*_int8(), *_int16(), Float64()]
 
 
-def _int8(most_slices: int = 3) -> list[Engine]:
-    is_fast = processor_has("avx2") or HAS_DOT_PRODUCT
-    return (
-        [Int8(count) for count in range(1, most_slices + 1)] if is_fast and find_spec("onnxruntime") else []
-    )
+def _int8() -> list[Engine]:
+    return [int8.Int8()] if int8.IS_FAST and find_spec("onnxruntime") else []
 
 
-def _x86(engine: Callable[[], Engine]) -> list[Engine]:
-    return [engine()] if processor_has("avx2") else []
+def _int16() -> list[Engine]:
+    return [Int16()] if processor_has("avx2") else []
 
 
 def _torch() -> list[Engine]:
@@ -70,8 +63,6 @@ _ENGINES: dict[str, Callable[[], list[Engine]]] = {
     "float64": lambda: [Float64()],
     "direct": lambda: [Direct()],
     "int8": _int8,
-    "int16": lambda: _x86(Int16),
-    "fp4": lambda: _x86(Fp4),
-    "sparse": lambda: _x86(Sparse),
+    "int16": _int16,
     "torch": _torch,
 }

@@ -1,18 +1,12 @@
 """Skinny products in float64. They are bound by memory, so each piece is multiplied while it is in cache."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from numba import extending
 
 from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.engines.engine import A, Engine, Piece, wide_side
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import compiled_sums
 from gemmcheck.operation.operand import Operand
-
-intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 _RUN = 512  # steps along k for which four rows stay in the first-level cache
 
@@ -43,22 +37,10 @@ class Direct(Engine):
         sums += self._partial if self._wide == A else self._partial.swapaxes(1, 2)
 
 
-@intrinsic
-def _add_product(typing: Any, total: Any, x: Any, y: Any) -> Any:
-    """total + x · y, in one instruction where the processor has it."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        flags = ["reassoc", "contract"]
-        return builder.fadd(values[0], builder.fmul(*values[1:], flags=flags), flags=flags)
-
-    return total(total, x, y), emit
-
-
 @compiled_sums
 def _multiply(wide: Floats, narrow: Floats, out: Floats) -> None:
     """Four rows by two at a time. At an edge, the last row stands in for those that are missing."""
     batches, rows, columns = out.shape
-    f = _add_product
     for batch in range(batches):
         x, y, z = wide[batch], narrow[batch], out[batch]
         for i0 in range(0, rows, 4):
@@ -72,7 +54,7 @@ def _multiply(wide: Floats, narrow: Floats, out: Floats) -> None:
                     for step in range(np.uint64(first), np.uint64(min(first + _RUN, x.shape[1]))):
                         x0, x1, x2, x3 = x[i0, step], x[i1, step], x[i2, step], x[i3, step]
                         y0, y1 = y[j0, step], y[j1, step]
-                        s0, s1, s2, s3 = f(s0, x0, y0), f(s1, x1, y0), f(s2, x2, y0), f(s3, x3, y0)
-                        t0, t1, t2, t3 = f(t0, x0, y1), f(t1, x1, y1), f(t2, x2, y1), f(t3, x3, y1)
+                        s0, s1, s2, s3 = s0 + x0 * y0, s1 + x1 * y0, s2 + x2 * y0, s3 + x3 * y0
+                        t0, t1, t2, t3 = t0 + x0 * y1, t1 + x1 * y1, t2 + x2 * y1, t3 + x3 * y1
                     z[i0, j0], z[i1, j0], z[i2, j0], z[i3, j0] = s0, s1, s2, s3
                     z[i0, j1], z[i1, j1], z[i2, j1], z[i3, j1] = t0, t1, t2, t3

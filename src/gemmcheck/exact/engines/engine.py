@@ -24,7 +24,6 @@ class Piece:
     rows: slice
     values: Floats  # [batch, rows, steps], scales applied
     sizes: RowSizes  # of these steps at least
-    stored: Operand
 
 
 class Engine(ABC):

@@ -1,7 +1,8 @@
-"""Products of int8 slices, on ONNX Runtime's MatMulInteger."""
+"""For rows that are 8-bit integers times a power of two, on ONNX Runtime's MatMulInteger."""
 
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled, in_threads, processor_has
 from gemmcheck.operation.operand import Operand
 
-HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
+_HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
+IS_FAST = _HAS_DOT_PRODUCT or processor_has("avx2")
 # Without a dot-product instruction, x86 adds two uint8 × int8 products in 16 bits, and saturates.
-_LARGEST_DIGIT = 127 if HAS_DOT_PRODUCT else 90
-_BITS = 7
-_BASE = 2**_BITS
+_LARGEST = 127 if _HAS_DOT_PRODUCT else 90
+_MODEL = Path(__file__).with_name("matmul_integer.onnx")  # one node: y = MatMulInteger(a, b, zero), opset 13
 _PANEL = 1040  # rows. Strides that are powers of two thrash the cache, so k is padded too
 _PADDING = 16
 
@@ -24,56 +25,40 @@ _PADDING = 16
 class Int8(Engine):
     name = "int8"
 
-    def __init__(self, slices: int) -> None:
-        super().__init__()
-        self._slices = slices
-
     def begin(self, a: Operand, b: Operand) -> None:
-        shapes = [(self._slices, rows, k + _PADDING) for _, rows, k in (a.values.shape, b.values.shape)]
-        self._digits = [np.zeros(shape, np.int8) for shape in shapes]
-        self._units = [np.empty(shape[1]) for shape in shapes]
+        shapes = [(rows, k + _PADDING) for _, rows, k in (a.values.shape, b.values.shape)]
+        self._counts = [np.zeros(shape, np.int8) for shape in shapes]
+        self._units = [np.empty(rows) for rows, _ in shapes]
 
     def put(self, piece: Piece) -> bool:
-        if len(piece.values) > 1 or not piece.sizes.widest() <= _LARGEST_DIGIT * _BASE ** (self._slices - 1):
+        if len(piece.values) > 1 or not piece.sizes.widest() <= _LARGEST:
             return False
-        units, zero = piece.sizes.unit[0], _LARGEST_DIGIT if piece.side == A else 0
-        for place, digits in enumerate(self._digits[piece.side]):
-            _write_digits(piece.values[0], units, place, place == self._slices - 1, zero, digits[piece.rows])
-        self._units[piece.side][piece.rows] = units
+        units = self._units[piece.side][piece.rows] = piece.sizes.unit[0]
+        zero = _LARGEST if piece.side == A else 0  # A is unsigned
+        _write_counts(piece.values[0], units, zero, self._counts[piece.side][piece.rows])
         return True
 
     def add(self, sums: Floats) -> None:
-        session, zero = _session(), np.array(_LARGEST_DIGIT, np.uint8)
+        session, zero = _session(), np.array(_LARGEST, np.uint8)
         row_groups, column_groups = (spans(length, _PANEL) for length in sums.shape[1:])
-        transposed = in_threads(
-            lambda columns: self._digits[B][:, columns].swapaxes(1, 2).copy(), column_groups
-        )
+        transposed = in_threads(lambda columns: self._counts[B][columns].T.copy(), column_groups)
 
-        def multiply(task: tuple[slice, int]) -> None:
-            rows, group = task
-            columns, counts = column_groups[group], None
-            for left, right in product(range(self._slices), repeat=2):
-                a, b = self._digits[A][left, rows].view(np.uint8), transposed[group][right]
-                (part,) = session.run(None, {"a": a, "b": b, "zero": zero})
-                counts = part if counts is None else counts + part * np.int64(_BASE ** (left + right))
-            units = self._units[A][rows], self._units[B][columns]
-            _add_scaled(np.asarray(counts), *units, sums[0], rows.start, columns.start)
+        def multiply(task: tuple[slice, tuple[slice, Array]]) -> None:
+            rows, (columns, b) = task
+            (counts,) = session.run(None, {"a": self._counts[A][rows].view(np.uint8), "b": b, "zero": zero})
+            _add_scaled(
+                counts, self._units[A][rows], self._units[B][columns], sums[0], rows.start, columns.start
+            )
 
-        in_threads(multiply, list(product(row_groups, range(len(column_groups)))))
+        in_threads(multiply, list(product(row_groups, zip(column_groups, transposed, strict=True))))
 
 
 @compiled
-def _write_digits(values: Floats, units: Floats, place: int, leading: bool, zero: int, digits: Array) -> None:
-    """Digits lie in [−64, 63], but for the leading one, which takes what is left."""
-    half, shift = _BASE // 2, _BITS * place
-    offset = half * (_BASE**place - 1) // (_BASE - 1) + half * _BASE**place
-    mask = -1 if leading else _BASE - 1
+def _write_counts(values: Floats, units: Floats, zero: int, counts: Array) -> None:
     for row in range(len(values)):
         inverse = 1 / units[row]
         for step in range(values.shape[1]):
-            digits[row, step] = (
-                ((np.int32(values[row, step] * inverse) + offset) >> shift & mask) - half + zero
-            )
+            counts[row, step] = np.int32(values[row, step] * inverse) + zero
 
 
 @compiled
@@ -91,25 +76,4 @@ def _session() -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(_model(), options, providers=["CPUExecutionProvider"])
-
-
-def _model() -> bytes:
-    """The one-node graph as protobuf. Field numbers and element types are those of onnx.proto."""
-
-    def field(number: int, *content: bytes) -> bytes:
-        body = b"".join(content)  # always shorter than 128 bytes, so its length is one byte
-        return bytes([number << 3 | 2, len(body)]) + body
-
-    def integer(number: int, value: int) -> bytes:
-        return bytes([number << 3, value])
-
-    def tensor(number: int, name: bytes, element: int) -> bytes:
-        return field(number, field(1, name), field(2, field(1, integer(1, element))))
-
-    uint8, int8, int32 = 2, 3, 6
-    inputs = {b"a": uint8, b"b": int8, b"zero": uint8}
-    node = field(1, *(field(1, name) for name in inputs), field(2, b"y"), field(4, b"MatMulInteger"))
-    declared = [tensor(11, *named) for named in inputs.items()]
-    graph = field(7, node, field(2, b"product"), *declared, tensor(12, b"y", int32))
-    return integer(1, 8) + graph + field(8, integer(2, 13))  # IR version 8, operator set 13
+    return onnxruntime.InferenceSession(_MODEL, options, providers=["CPUExecutionProvider"])

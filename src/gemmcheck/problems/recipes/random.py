@@ -7,23 +7,17 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending
 
 from gemmcheck.files.digests import digest_of
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
-from gemmcheck.jit import compiled, in_threads
-
-intrinsic: Callable[[Any], Any] = extending.intrinsic
+from gemmcheck.jit import in_threads
 
 GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
 _CHUNK = 2**18
 _LEVELS = 2**16
-_PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 
 
 def stream(*name: object) -> np.random.PCG64:
@@ -53,35 +47,13 @@ def pick(table: Array, shape: tuple[int, ...], source: np.random.PCG64) -> Array
     picked = np.empty(count + -count % 4, codes.dtype)  # whole draws
 
     def look_up(own: np.random.PCG64, chunk: Array) -> None:
-        state = own.state["state"]
-        halves = [divmod(number, 2**64) for number in (state["state"], state["inc"], _PCG_MULTIPLIER)]
-        _look_up(codes, np.array(halves, np.uint64), chunk)
+        # Each draw serves four elements, from its low bits up.
+        codes.take(
+            own.random_raw(chunk.size // 4).astype("<u8", copy=False).view("<u2"), out=chunk, mode="wrap"
+        )
 
     _fill(picked, source, 4, look_up)
     return picked[:count].view(table.dtype).reshape(shape)
-
-
-@intrinsic
-def _high_product(typing: Any, x: Any, y: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        product = builder.mul(*(builder.zext(value, ir.IntType(128)) for value in values))
-        return builder.trunc(builder.lshr(product, product.type(64)), values[0].type)
-
-    return x(x, y), emit
-
-
-@compiled
-def _look_up(codes: Array, generator: Array, out: Array) -> None:
-    """Each draw serves four elements, from its low bits up. PCG64 is stepped in the same loop, for speed."""
-    (high, low), (add_high, add_low), (by_high, by_low) = generator
-    for first in range(0, len(out), 4):
-        high = _high_product(low, by_low) + high * by_low + low * by_high + add_high
-        low = low * by_low + add_low
-        high += np.uint64(low < add_low)
-        mixed, turn = high ^ low, high >> np.uint64(58)
-        draw = mixed >> turn | mixed << (-turn & np.uint64(63))
-        for field in range(4):
-            out[np.uint64(first + field)] = codes[np.uint16(draw >> np.uint64(16 * field))]
 
 
 def draw(

@@ -1,4 +1,4 @@
-"""Matrix products on x86's integer multiply-adds, in the two forms that libraries don't offer.
+"""Matrix products on x86's integer multiply-adds, in int16 with wide sums, which libraries don't offer.
 
 Operands are packed as panels of [words along k, rows], where a word is an int32. Numba's vectoriser does not
 keep a tile of sums in registers, so the innermost loops are written in LLVM's own language.
@@ -17,17 +17,13 @@ from gemmcheck.jit import compiled, processor_has
 cgutils: Any = core.cgutils
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
-_LANES, _MULTIPLY_SHORTS, _MULTIPLY_BYTES = (
-    (16, "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512")
-    if processor_has("avx512bw")
-    else (8, "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw")
+_LANES, _MULTIPLY_SHORTS = (
+    (16, "llvm.x86.avx512.pmaddw.d.512") if processor_has("avx512bw") else (8, "llvm.x86.avx2.pmadd.wd")
 )
 _VECTORS = 2
 ROWS, COLUMNS = 6, _VECTORS * _LANES  # twelve sums and their operands fill AVX2's sixteen registers
-FP4_LARGEST = 12  # in halves
-FP4_EXTRA_WORDS = 2  # in each block: what its sums start from, and its scale
 _LOW_BITS = 16
-_INTS, _SHORTS, _BYTES = (ir.VectorType(ir.IntType(bits), _LANES * 32 // bits) for bits in (32, 16, 8))
+_INTS, _SHORTS = (ir.VectorType(ir.IntType(bits), _LANES * 32 // bits) for bits in (32, 16))
 
 
 def pairs_between_carries(a_largest: float, b_largest: float) -> int:
@@ -36,46 +32,16 @@ def pairs_between_carries(a_largest: float, b_largest: float) -> int:
 
 
 @compiled
-def pack_int16(values: Floats, units: Floats, panels: Array) -> None:
+def pack(values: Floats, units: Floats, panels: Array) -> None:
     """A word is two values, as multiples of their row's unit."""
     line = np.zeros(2 * panels.shape[1], np.int16)
     for row in range(len(values)):
         inverse = 1 / units[row]
         for step in range(values.shape[1]):
             line[step] = np.int32(values[row, step] * inverse)
-        _place(line.view(np.int32), panels, row)
-
-
-@compiled
-def pack_fp4(values: Floats, units: Floats, scales: Floats, block: int, excess: int, panels: Array) -> None:
-    """A word is four values, in halves and plus `excess`. Scales are whole numbers of their row's unit.
-
-    The instruction wants A unsigned, so A has an excess, and B's blocks start by taking its effect off.
-    """
-    count = block // 4
-    halves, line = np.zeros(scales.shape[1] * block, np.int8), np.zeros(panels.shape[1], np.int32)
-    words = halves.view(np.int32)
-    for row in range(len(values)):
-        for index in range(scales.shape[1]):
-            inverse, first = 1 / (scales[row, index] * units[row]), index * block
-            for step in range(np.uint64(first), np.uint64(min(first + block, values.shape[1]))):
-                halves[step] = np.int32(values[row, step] * inverse) + excess
-        for index in range(scales.shape[1]):
-            start, low, high = index * (count + FP4_EXTRA_WORDS), np.int64(0), np.int64(0)
-            for word in range(count):
-                line[np.uint64(start + 1 + word)] = four = words[np.uint64(index * count + word)]
-                low += np.int8(four) + np.int8(four >> 8)
-                high += np.int8(four >> 16) + np.int8(four >> 24)
-            line[start] = -FP4_LARGEST * low & 0xFFFF | -FP4_LARGEST * high << 16
-            line[start + 1 + count] = np.int32(scales[row, index]) * 0x10001
-        _place(line, panels, row)
-
-
-@compiled
-def _place(words: Array, panels: Array, row: int) -> None:
-    panel, lane = divmod(np.uint64(row), np.uint64(panels.shape[2]))
-    for word in range(len(words)):
-        panels[panel, word, lane] = words[word]
+        panel, lane = divmod(np.uint64(row), np.uint64(panels.shape[2]))
+        for word, pair in enumerate(line.view(np.int32)):
+            panels[panel, word, lane] = pair
 
 
 class _Tile:
@@ -97,14 +63,12 @@ class _Tile:
             for row, vector in self._sums:
                 builder.store(_INTS(None), self._half(half, row, vector), align=4)
 
-    def int16(self) -> None:
+    def emit(self) -> None:
         """After each `period` words, the sums' high bits are carried out of their registers."""
         builder, words = self._builder, self._words
         with cgutils.for_range_slice(builder, words.type(0), words, self._period) as (start, _):
             stop = builder.add(start, self._period)
-            self._accumulate(
-                start, builder.select(builder.icmp_signed("<", stop, words), stop, words), self._shorts
-            )
+            self._accumulate(start, builder.select(builder.icmp_signed("<", stop, words), stop, words))
             for place, total in self._sums.items():
                 value = builder.load(total)
                 self._add(self._half(0, *place), builder.ashr(value, _INTS([_LOW_BITS] * _LANES)))
@@ -112,31 +76,14 @@ class _Tile:
         for place, total in self._sums.items():
             self._add(self._half(1, *place), builder.load(total))
 
-    def fp4(self) -> None:
-        """A block of `period` words is summed in int16, and then widened as it is scaled."""
-        builder, number = self._builder, self._words.type
-        with cgutils.for_range_slice(builder, number(0), self._words, self._period) as (start, _):
-            for (_, vector), total in self._sums.items():
-                builder.store(self._b_words(start, vector), total)
-            last = builder.add(start, builder.sub(self._period, number(1)))
-            self._accumulate(builder.add(start, number(1)), last, self._bytes)
-            b_scales = [self._b_words(last, vector) for vector in range(_VECTORS)]
-            for row in range(ROWS):
-                a_scale = builder.bitcast(self._a_word(last, row), _SHORTS)
-                for vector, b_scale in enumerate(b_scales):
-                    scale = builder.mul(a_scale, builder.bitcast(b_scale, _SHORTS))
-                    self._add(
-                        self._half(1, row, vector), self._shorts(builder.load(self._sums[row, vector]), scale)
-                    )
-
-    def _accumulate(self, start: Any, stop: Any, multiply: Callable[[Any, Any], Any]) -> None:
+    def _accumulate(self, start: Any, stop: Any) -> None:
         builder = self._builder
         with cgutils.for_range_slice(builder, start, stop, start.type(1)) as (word, _):
             right = [self._b_words(word, vector) for vector in range(_VECTORS)]
             for row in range(ROWS):
                 left = self._a_word(word, row)
                 for vector in range(_VECTORS):
-                    self._add(self._sums[row, vector], multiply(left, right[vector]))
+                    self._add(self._sums[row, vector], self._multiply(left, right[vector]))
             body = builder.block
         # Unrolling would spill the sums out of their registers. A loop's options name themselves first.
         rolled = builder.module.add_metadata(["llvm.loop.unroll.disable"])
@@ -144,23 +91,14 @@ class _Tile:
         options.operands = (options, rolled)
         body.terminator.set_metadata("llvm.loop", options)
 
-    def _shorts(self, left: Any, right: Any) -> Any:
-        return self._call(_MULTIPLY_SHORTS, _INTS, _SHORTS, left, right)
-
-    def _bytes(self, left: Any, right: Any) -> Any:
-        return self._call(_MULTIPLY_BYTES, _SHORTS, _BYTES, left, right)
-
-    def _call(self, name: str, result: Any, operand: Any, *vectors: Any) -> Any:
-        builder = self._builder
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(result, [operand] * 2), name
-        )
-        return builder.call(function, [builder.bitcast(vector, operand) for vector in vectors])
+    def _multiply(self, *vectors: Any) -> Any:
+        builder, signature = self._builder, ir.FunctionType(_INTS, [_SHORTS] * 2)
+        function = cgutils.get_or_insert_function(builder.module, signature, _MULTIPLY_SHORTS)
+        return builder.call(function, [builder.bitcast(vector, _SHORTS) for vector in vectors])
 
     def _add(self, pointer: Any, addend: Any) -> None:
         builder = self._builder
-        total = builder.add(builder.bitcast(builder.load(pointer, align=4), addend.type), addend)
-        builder.store(builder.bitcast(total, _INTS), pointer, align=4)
+        builder.store(builder.add(builder.load(pointer, align=4), addend), pointer, align=4)
 
     def _a_word(self, word: Any, row: int) -> Any:
         """In every lane."""
@@ -183,35 +121,19 @@ class _Tile:
 
 @intrinsic
 def _int16_tile(typing: Any, a: Any, b: Any, halves: Any, words: Any, period: Any) -> Any:
-    return types.void(a, b, halves, words, period), lambda *call: _Tile(*call).int16()
-
-
-@intrinsic
-def _fp4_tile(typing: Any, a: Any, b: Any, halves: Any, words: Any, period: Any) -> Any:
-    return types.void(a, b, halves, words, period), lambda *call: _Tile(*call).fp4()
+    return types.void(a, b, halves, words, period), lambda *call: _Tile(*call).emit()
 
 
 @compiled
 def multiply(
-    a: Array,
-    b: Array,
-    is_fp4: bool,
-    period: int,
-    a_units: Floats,
-    b_units: Floats,
-    sums: Floats,
-    top: int,
-    left: int,
+    a: Array, b: Array, period: int, a_units: Floats, b_units: Floats, sums: Floats, top: int, left: int
 ) -> None:
     """Adds the product of panels to `sums`, from row `top` and column `left` on."""
     buffer = np.empty(2 * ROWS * COLUMNS + 16, np.int32)
     halves = buffer[-np.int64(buffer.ctypes.data) % 64 // 4 :][: 2 * ROWS * COLUMNS].reshape(2, ROWS, COLUMNS)
     for a_panel in range(len(a)):
         for b_panel in range(len(b)):
-            if is_fp4:
-                _fp4_tile(a[a_panel], b[b_panel], halves, a.shape[1], period)
-            else:
-                _int16_tile(a[a_panel], b[b_panel], halves, a.shape[1], period)
+            _int16_tile(a[a_panel], b[b_panel], halves, a.shape[1], period)
             first_row, first = top + a_panel * ROWS, left + b_panel * COLUMNS
             units = b_units[first : first + COLUMNS]
             for row in range(min(ROWS, len(a_units) - first_row)):
