@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, codegen, config
+from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Task = TypeVar("Task")
@@ -19,16 +21,18 @@ Outcome = TypeVar("Outcome")
 
 
 def compiled(function: Function) -> Function:
-    """Compile with strict IEEE arithmetic, cached on disk, releasing the GIL.
-
-    Numba's cache watches only the function's own file, so compiled code never calls into another file.
-    """
+    """Compile with strict IEEE arithmetic, cached on disk, releasing the GIL."""
     return _compiled(function)
 
 
 def compiled_sums(function: Function) -> Function:
     """As `compiled`, but sums may be reordered so that they vectorise."""
     return _compiled(function, fastmath={"reassoc"})
+
+
+def compiled_products(function: Function) -> Function:
+    """As `compiled_sums`, and a product may be fused with the sum that it enters."""
+    return _compiled(function, fastmath={"reassoc", "contract"})
 
 
 def _compiled(function: Function, **options: Any) -> Function:
@@ -43,6 +47,14 @@ class _Cache(caching.FunctionCache):
 
     Numba would run damaged machine code, or another entry's, so each carries a checksum and its own key.
     """
+
+    def _index_key(self: Any, sig: object, codegen: Any) -> tuple[object, ...]:
+        """Numba watches only the function's own file, so the key adds those of imported compiled code."""
+        known = self._py_func.__globals__.values()
+        files = {x.py_func.__code__.co_filename for x in known if isinstance(x, Dispatcher)}
+        others = sorted(files - {self._py_func.__code__.co_filename})
+        own = super()._index_key(sig, codegen)  # type: ignore[no-untyped-call]
+        return *own, *(zlib.crc32(Path(file).read_bytes()) for file in others)
 
     def load_overload(self: Any, sig: object, target_context: Any) -> object:
         target_context.refresh()

@@ -11,10 +11,10 @@ from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis, Proposer
 from gemmcheck.diagnosis.regions import Region, everything
 from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.diagnosis.severity import severities
-from gemmcheck.exact.blocks import spans
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.formats.rounding import round_to, spacing
 from gemmcheck.limits.replay import furthest_out
+from gemmcheck.tiling import spans
 
 _PRODUCTS_AT_ONCE = 2**21
 _SCREEN, _BROAD, _WORST = 6, 1024, 4

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmcheck.operation.terms import TERMS
 from gemmcheck.dumps.raw_files import read_raw
 from gemmcheck.dumps.text_files import lost_digits, text_matrix
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.problems.problem import Problem
 
 _IN_PLACE = "tensor_C_D.bin"  # C's buffer after D has overwritten it

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.lib.stride_tricks import as_strided
 
-from dataclasses import replace
-from gemmcheck.operation.terms import TERMS
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array, Format, format_named
 from gemmcheck.formats.packing import packed_size, unpack
 from gemmcheck.formats.raw import file_bytes, reading
 from gemmcheck.formats.swizzle import SCALE_LAYOUTS, ScaleLayout, scale_layout_named, unswizzle
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.problems.problem import Problem, Scaling
 from gemmcheck.problems.storage import storage_of
 

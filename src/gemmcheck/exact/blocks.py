@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.operand import Operand
+from gemmcheck.tiling import round_up, spans
 
 Tile = tuple[slice, slice, slice]  # batches, rows, columns
 
@@ -22,22 +23,14 @@ _PANEL_ROWS = 96  # a multiple of the rows that any engine packs together
 _CACHE_LINE = 64
 
 
-def spans(length: int, step: int, first: int = 0) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(first, length, step)]
-
-
-def _rounded_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 def k_stretches(a: Operand, b: Operand) -> list[list[slice]]:
     """Steps along k, in a few stretches. Running sums are seen at the end of each stretch."""
     k = a.values.shape[2]
     side = min(_TILE_SIDE, max(1, a.values.shape[1], b.values.shape[1]))
     longest = min(_LONGEST_STEP, _BLOCK // side)
     whole_blocks = math.lcm(a.block, b.block)
-    stretch = _rounded_up(max(_SHORTEST_STRETCH, -(-k // _CHECKPOINTS)), whole_blocks)
-    step = _rounded_up(math.ceil(stretch / math.ceil(stretch / longest)), whole_blocks)
+    stretch = round_up(max(_SHORTEST_STRETCH, -(-k // _CHECKPOINTS)), whole_blocks)
+    step = round_up(math.ceil(stretch / math.ceil(stretch / longest)), whole_blocks)
     return [spans(part.stop, step, part.start) for part in spans(k, stretch)]
 
 
@@ -55,7 +48,7 @@ def pieces(shape: tuple[int, ...]) -> list[slice]:
     """Rows of a [batch, rows, columns] block, one thread's task at a time. Each piece is contiguous."""
     batch, rows, columns = shape
     step = max(1, rows if batch > 1 else _PIECE // max(1, columns))
-    return spans(rows, _rounded_up(step, _PANEL_ROWS))
+    return spans(rows, round_up(step, _PANEL_ROWS))
 
 
 class Scratch(threading.local):

@@ -11,6 +11,7 @@ import numpy as np
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import Array
+from gemmcheck.tiling import round_up
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class ScaleLayout:
 
     def padded(self, rows: int, blocks: int, block: int) -> tuple[int, int]:
         """The size in whole tiles of `rows` × `blocks` scales, each for `block` elements along k."""
-        return _round_up(rows, math.prod(self.rows)), _round_up(blocks, math.prod(self._blocks(block)))
+        return round_up(rows, math.prod(self.rows)), round_up(blocks, math.prod(self._blocks(block)))
 
     def axes(self, rows: int, blocks: int, block: int) -> tuple[int, ...]:
         """The lengths of the axes that `order` permutes."""
@@ -81,7 +82,3 @@ def unswizzle(stored: Array, layout: ScaleLayout, block: int, shape: Sequence[in
     axes = layout.axes(rows, blocks, block)
     tiles = stored.reshape(math.prod(batches), *(axes[axis] for axis in layout.order))
     return tiles.transpose(0, *(np.argsort(layout.order) + 1)).reshape(padded)[..., :rows, :blocks]
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple

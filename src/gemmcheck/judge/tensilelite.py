@@ -7,16 +7,12 @@ The figures are those of Reference.hpp (16d2463) and ReferenceValidator.cpp (009
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from gemmcheck.exact.blocks import Scratch
-from gemmcheck.formats.catalog import Array, Floats, Format, format_of
+from gemmcheck.formats.catalog import Array, Floats, format_of
 from gemmcheck.formats.decoding import decode
+from gemmcheck.formats.ulps import Grid, grid_of, rounded
 from gemmcheck.jit import compiled
 from gemmcheck.limits.limits import Limits, chunks
-
-_EXPONENT = np.int64(0x7FF << 52)
-_Grid = tuple[float, float, float, float, bool]
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ def tensilelite_rule(limits: Limits, d: Array) -> TensileLiteRule | None:
     if format.name == "f32" and (per_root_k := limits.arithmetic.mode.tensilelite_per_root_k):
         tolerance = per_root_k * math.sqrt(limits.operation.k)
     d, centre = limits.operation.flatten(d), limits.everywhere.centre
-    grid, scratch = _grid(format.component), Scratch()
+    grid, scratch = grid_of(format.component), Scratch()
     passed = not any(
         _failures(
             decode(d[index], scratch.shaped(d[index].shape)).reshape(-1),
@@ -47,24 +43,11 @@ def tensilelite_rule(limits: Limits, d: Array) -> TensileLiteRule | None:
     return TensileLiteRule(passed, tolerance, vacuous=tolerance >= 1)
 
 
-def _grid(format: Format) -> _Grid:
-    """Adding 1.5 · 2^52 ulps and taking them away again rounds to nearest, in a loop that vectorises."""
-    shift = 0.0 if format.name == "f64" else 1.5 * 2.0**52
-    relative = 0.0 if format.kind == "integer" else 2.0**-format.fraction_bits
-    return shift * relative, shift * format.smallest, format.lowest, format.largest, format.saturates
-
-
 @compiled
-def _failures(values: Floats, references: Floats, grid: _Grid, tolerance: float) -> int:
-    relative_shift, least_shift, lowest, largest, saturates = grid
-    below, above = (lowest, largest) if saturates else (-math.inf, math.inf)
+def _failures(values: Floats, references: Floats, grid: Grid, tolerance: float) -> int:
     failures = 0
     for i in range(len(values)):
-        value, exact = values[i], references[i]
-        binade = np.int64(np.float64(exact).view(np.int64) & _EXPONENT).view(np.float64)
-        shift = max(min(binade, largest) * relative_shift, least_shift)
-        rounded = exact + shift - shift
-        rounded = above if rounded > largest else below if rounded < lowest else rounded
-        close = abs(value - rounded) < tolerance * (abs(value) + abs(rounded) + 1)
-        failures += not (close | (value == rounded))
+        value, reference = values[i], rounded(references[i], grid, False)
+        close = abs(value - reference) < tolerance * (abs(value) + abs(reference) + 1)
+        failures += not (close | (value == reference))
     return failures

@@ -11,7 +11,8 @@ from gemmcheck.devices.measured import Measurement
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import BLOCK_FORMATS, FORMATS, Array
 from gemmcheck.kernels.running import Kernel
-from gemmcheck.matrix_units.chains import Singles, round_up
+from gemmcheck.matrix_units.chains import Singles
+from gemmcheck.matrix_units.compute import CONVERTING
 from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
 from gemmcheck.matrix_units.fitting.trials import Inputs, Side
 from gemmcheck.outputs.failure import KernelError
@@ -19,7 +20,7 @@ from gemmcheck.outputs.origins import Origin
 from gemmcheck.outputs.output import tensors_digest
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem, Scaling
-from gemmcheck.matrix_units.compute import CONVERTING
+from gemmcheck.tiling import round_up
 
 # The elements and scales that are run for each of a device file's Formats.
 _OPERANDS: dict[str, tuple[str, Scaling | None]] = {

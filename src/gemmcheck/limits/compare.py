@@ -6,15 +6,15 @@ from itertools import product
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Scratch, pieces, spans
+from gemmcheck.exact.blocks import Scratch, pieces
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.decoding import decode
+from gemmcheck.formats.ulps import Grid, grid_of, ulp
 from gemmcheck.jit import compiled, compiled_sums, in_threads
 from gemmcheck.limits.limits import Interval
+from gemmcheck.tiling import spans
 
-_EXPONENT = np.int64(0x7FF << 52)
 _RUN = 1024  # elements that stay in the first-level cache from one loop to the next
-_Traits = tuple[float, float, float, float, bool]
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Sharpness:
 
 def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> Comparison:
     """`d` is real and [batch, m, n], with any strides."""
-    (batch, m, n), traits = d.shape, _traits(format)
+    (batch, m, n), grid = d.shape, grid_of(format)
     ratios, scratch = np.empty(d.shape, np.float32), Scratch()
 
     def compare_piece(index: tuple[slice, slice]) -> tuple[float, ...]:
         values = decode(d[index], scratch.shaped(d[index].shape))
         centres, radii = interval.centre[index].reshape(-1), interval.radius[index].reshape(-1)
         may_overflow, out = interval.may_overflow[index].reshape(-1), ratios[index].reshape(-1)
-        return _compare(values.reshape(-1), centres, radii, may_overflow, out, traits, unit)
+        return _compare(values.reshape(-1), centres, radii, may_overflow, out, grid, unit)
 
     indices = product(spans(batch, max(1, 2**18 // max(1, m * n))), pieces((1, m, n)))
     figures = np.array([(0.0,) * 9, *in_threads(compare_piece, list(indices))])
@@ -74,42 +74,31 @@ def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> 
 
 
 def sharpness_of(interval: Interval, format: Format) -> Sharpness:
-    return Sharpness(*_sharpness(interval.centre.reshape(-1), interval.radius.reshape(-1), _traits(format)))
-
-
-def _traits(format: Format) -> _Traits:
-    relative = 0.0 if format.kind == "integer" else 2.0**-format.fraction_bits
-    return relative, format.smallest, format.lowest, format.largest, format.saturates
+    return Sharpness(*_sharpness(interval.centre.reshape(-1), interval.radius.reshape(-1), grid_of(format)))
 
 
 @compiled
-def _gap(magnitude_bits: np.int64, traits: _Traits) -> float:
-    """One ulp of the format, at the float64 magnitude with these bits."""
-    return max(float(np.int64(magnitude_bits & _EXPONENT).view(np.float64)) * traits[0], traits[1])
-
-
-@compiled
-def _finite_ratio(value: float, centre: float, radius: float, traits: _Traits) -> float:
+def _finite_ratio(value: float, centre: float, radius: float, grid: Grid) -> float:
     """Free of branches, so that the loop around it vectorises."""
-    bits = np.float64(abs(value)).view(np.int64)
     inwards = ((value > 0) & (centre < value)) | ((value < 0) & (centre > value))
-    reach = _gap(bits - inwards, traits) / 2  # below a power of two, values lie closer
-    excess, half = abs(value - centre) - reach, value / _gap(bits, traits) / 2
+    # Below a power of two, values lie closer.
+    reach = ulp(float(np.int64(np.float64(abs(value)).view(np.int64) - inwards).view(np.float64)), grid) / 2
+    excess, half = abs(value - centre) - reach, value / ulp(value, grid) / 2
     loses_tie = (excess == radius) & (reach > 0) & (np.floor(half) != half)  # a tie rounds to the even side
     ratio = 2.0 if loses_tie else excess / radius
     return ratio if (excess > 0) | loses_tie else 0.0
 
 
 @compiled
-def _infinite_ratio(value: float, centre: float, radius: float, traits: _Traits) -> float:
+def _infinite_ratio(value: float, centre: float, radius: float, grid: Grid) -> float:
     """For a value or a reference that is infinite or NaN."""
-    _, _, lowest, largest, saturates = traits
+    _, _, lowest, largest, saturates = grid
     if math.isnan(centre):  # formats with no NaN give what they like
-        return 0.0 if math.isnan(value) or traits[0] == 0 or largest < 32 else math.inf
+        return 0.0 if math.isnan(value) or grid.epsilon == 0 or largest < 32 else math.inf
     if math.isinf(centre):
         clamped = saturates and (math.isnan(value) or value == min(max(centre, lowest), largest))
         return 0.0 if value == centre or clamped else math.inf
-    threshold = largest + _gap(np.float64(largest).view(np.int64), traits) / 2
+    threshold = largest + ulp(largest, grid) / 2
     reaches = math.isinf(value) and math.copysign(1.0, value) * centre + radius >= threshold
     return 0.0 if reaches and not saturates else math.inf
 
@@ -121,11 +110,11 @@ def _compare(
     radii: Floats,
     may_overflow: Array,
     ratios: Array,
-    traits: _Traits,
+    grid: Grid,
     unit: float,
 ) -> tuple[float, ...]:
     """Two maxima, then seven sums. Elements that are not finite are set to zero in `values`."""
-    _, _, lowest, highest, saturates = traits
+    _, _, lowest, highest, saturates = grid
     worst = largest = mismatches = overflowed = squares = total = dot = d_squares = r_squares = 0.0
     targets, exact_ratios = np.empty(_RUN), np.empty(_RUN)
     for start in range(0, len(values), _RUN):
@@ -136,11 +125,11 @@ def _compare(
             unusual += not (abs(value) < math.inf) & (abs(centre) < math.inf)
             clamped = ((centre >= value) & (value == highest)) | ((centre <= value) & (value == lowest))
             targets[i] = value if saturates & clamped else centre
-            exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], traits)
+            exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], grid)
         for i in range(count if unusual else 0):
             value, centre = values[start + i], centres[start + i]
             if not (math.isfinite(value) and math.isfinite(centre)):
-                ratio = _infinite_ratio(value, centre, radii[start + i], traits)
+                ratio = _infinite_ratio(value, centre, radii[start + i], grid)
                 if ratio and may_overflow[start + i] and not math.isfinite(value):
                     overflowed += abs(centre) <= highest
                     ratio = 0.0
@@ -188,8 +177,8 @@ def _times(value: float, unit: float) -> float:
 
 
 @compiled
-def _sharpness(centres: Floats, radii: Floats, traits: _Traits) -> tuple[float, float, int, int, int, float]:
-    _, _, lowest, highest, _ = traits
+def _sharpness(centres: Floats, radii: Floats, grid: Grid) -> tuple[float, float, int, int, int, float]:
+    _, _, lowest, highest, _ = grid
     top = 0.0
     for centre in centres:
         if lowest <= centre <= highest:
@@ -200,9 +189,9 @@ def _sharpness(centres: Floats, radii: Floats, traits: _Traits) -> tuple[float, 
     for i in range(len(centres)):
         centre, radius = centres[i], radii[i]
         nonzero += centre != 0
-        zero_fails += not abs(centre) - radius <= traits[1] / 2
+        zero_fails += not abs(centre) - radius <= grid.smallest / 2
         if lowest <= centre <= highest:
-            threshold = radius + _gap(np.float64(abs(centre)).view(np.int64), traits)
+            threshold = radius + ulp(centre, grid)
             largest = max(largest, threshold)
             thresholds += (threshold * unit) * (threshold * unit)
             squares += (centre * unit) * (centre * unit)

@@ -7,7 +7,6 @@ from itertools import product
 
 import numpy as np
 
-from gemmcheck.exact.blocks import spans
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.catalog import FORMATS, Array, Floats
 from gemmcheck.limits.allowance import (
@@ -27,6 +26,7 @@ from gemmcheck.operation.epilogue import Epilogue
 from gemmcheck.operation.functions import Bounds, is_power_of_two
 from gemmcheck.operation.graph import Index, Node
 from gemmcheck.operation.operation import Operation
+from gemmcheck.tiling import spans
 
 _CHUNK = 2**14  # elements, so that temporaries stay in cache
 

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from gemmcheck.exact.blocks import spans
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.allowance import MOST_SPLITS
@@ -21,6 +20,7 @@ from gemmcheck.operation.conversion import converted
 from gemmcheck.operation.emulated import on_unit
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.operation import Operation
+from gemmcheck.tiling import spans
 
 Points = tuple[Array, Array, Array]  # the batch, row and column of each element
 

@@ -10,6 +10,7 @@ from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.matrix_units import steps
 from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
+from gemmcheck.tiling import round_up
 
 Singles = NDArray[np.float32]
 
@@ -70,10 +71,6 @@ def run_chains(
             used = round_up(count, model.block) * len(terms) // padded
             _fold(model, terms[:used], exponents[:used], running[part], work)
     return running.astype(np.float32)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def _flush_below(fmt: Format, flushed: bool) -> float:

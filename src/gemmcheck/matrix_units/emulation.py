@@ -8,9 +8,10 @@ import numpy as np
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
-from gemmcheck.matrix_units.chains import Factors, Lanes, Singles, round_up, run_chains
+from gemmcheck.matrix_units.chains import Factors, Lanes, Singles, run_chains
 from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
+from gemmcheck.tiling import round_up
 
 _CHAINS_AT_ONCE = 2**16  # bounds the memory for lanes and their partial sums
 _NVIDIA_NAN = np.uint32(0x7FFFFFFF).view(np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import Array
+from gemmcheck.tiling import round_up
 
 Source = Callable[[Array, Array], tuple[Array, Array]]  # where the element at a row and column came from
 
@@ -41,7 +42,7 @@ def leading_dimension(clues: Clues) -> Iterator[Hypothesis]:
 def strides_near(length: int, other: int) -> list[int]:
     """The leading dimensions that get mistaken for `length`: off by a little, padded, or the other side's."""
     strides = [length + extra for extra in (-1, 1, 2, 4, 8, 16, 32, 64)]
-    strides += [-(-length // multiple) * multiple for multiple in (4, 8, 16, 32, 64, 128, 256)]
+    strides += [round_up(length, multiple) for multiple in (4, 8, 16, 32, 64, 128, 256)]
     return [ld for ld in dict.fromkeys([*strides, other, 2 * length]) if 0 < ld != length]
 
 

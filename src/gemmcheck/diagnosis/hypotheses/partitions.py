@@ -5,12 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.ulps import Grid, grid_of, rounded
 from gemmcheck.jit import compiled
 
 MOST_SPLITS = 64
 _ALIGNMENTS = (1, 8, 16, 32, 64, 128, 256)
-_EXPONENT = np.int64(0x7FF << 52)
-_Grid = tuple[float, float, float, bool]
 
 
 @lru_cache(maxsize=64)
@@ -41,25 +40,16 @@ def rounded_sums(
 
     `stages` say whether each run's sum is rounded, and whether each running total of the runs is.
     """
-    grid = (2.0**-format.fraction_bits, format.smallest, format.largest, truncates)
     sums = np.zeros((len(ends), len(prefix)))
-    _add_runs(prefix, np.array(scale), ends, grid, *stages, sums)
+    _add_runs(prefix, np.array(scale), ends, grid_of(format), (truncates, *stages), sums)
     return sums
 
 
 @compiled
-def _rounded(value: float, grid: _Grid) -> float:
-    relative, smallest, largest, truncates = grid
-    binade = np.int64(np.float64(value).view(np.int64) & _EXPONENT).view(np.float64)
-    ulp = max(min(float(binade), largest) * relative, smallest)
-    rounded: float = (np.trunc(value / ulp) if truncates else np.rint(value / ulp)) * ulp
-    return rounded if abs(rounded) <= largest else rounded * np.inf
-
-
-@compiled
 def _add_runs(
-    prefix: Floats, scale: Floats, ends: Array, grid: _Grid, parts: bool, totals: bool, sums: Floats
+    prefix: Floats, scale: Floats, ends: Array, grid: Grid, how: tuple[bool, ...], sums: Floats
 ) -> None:
+    truncates, parts, totals = how
     for partition in range(len(ends)):
         start = 0
         for end in ends[partition]:
@@ -67,6 +57,6 @@ def _add_runs(
                 break
             for element in range(len(prefix)):
                 part = (prefix[element, end] - prefix[element, start]) * scale[element]
-                total = sums[partition, element] + (_rounded(part, grid) if parts else part)
-                sums[partition, element] = _rounded(total, grid) if totals else total
+                total = sums[partition, element] + (rounded(part, grid, truncates) if parts else part)
+                sums[partition, element] = rounded(total, grid, truncates) if totals else total
             start = end

@@ -5,7 +5,7 @@ import numpy as np
 from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.engines.engine import A, Engine, Piece, wide_side
 from gemmcheck.formats.catalog import Floats
-from gemmcheck.jit import compiled_sums
+from gemmcheck.jit import compiled_products
 from gemmcheck.operation.operand import Operand
 
 _RUN = 512  # steps along k for which four rows stay in the first-level cache
@@ -37,7 +37,7 @@ class Direct(Engine):
         sums += self._partial if self._wide == A else self._partial.swapaxes(1, 2)
 
 
-@compiled_sums
+@compiled_products
 def _multiply(wide: Floats, narrow: Floats, out: Floats) -> None:
     """Four rows by two at a time. At an edge, the last row stands in for those that are missing."""
     batches, rows, columns = out.shape

@@ -4,12 +4,13 @@ from itertools import product
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Scratch, spans
+from gemmcheck.exact.blocks import Scratch
 from gemmcheck.exact.engines import int16_kernel as kernel
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import in_threads
 from gemmcheck.operation.operand import Operand
+from gemmcheck.tiling import spans
 
 _WIDTHS = kernel.ROWS, kernel.COLUMNS
 _CACHED_BYTES = 2**18  # of B's panels, which stay in the second-level cache while A's go past

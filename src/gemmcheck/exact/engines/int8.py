@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gemmcheck.exact.blocks import spans
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled, in_threads, processor_has
 from gemmcheck.operation.operand import Operand
+from gemmcheck.tiling import spans
 
 _HAS_DOT_PRODUCT = any(map(processor_has, ("avx512vnni", "avxvnni", "dotprod")))
 IS_FAST = _HAS_DOT_PRODUCT or processor_has("avx2")
