@@ -6,8 +6,8 @@ from functools import cache, partial
 import numpy as np
 
 from benchmarks.timing import fastest
-from gemmcheck.exact.blocks import spans
 from gemmcheck.operation.operand import Operand
+from gemmcheck.tiling import spans
 
 _ALL = slice(None)
 

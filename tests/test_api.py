@@ -165,3 +165,20 @@ print(check(a, a, a @ a, hw="gfx950").verdict, check(a, a, -a @ a).verdict)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "expected likely_bug\n", done.stderr
+
+
+@pytest.mark.parametrize("spoilt", ["a", "b", "a_scale", "c", "bias"])
+@pytest.mark.parametrize("tensor", ["numpy", "torch"])
+def test_a_checker_gives_the_same_results_after_its_tensors_change(spoilt, tensor):
+    convert = pytest.importorskip("torch").from_numpy if tensor == "torch" else np.asarray
+    rng = np.random.default_rng(0)
+    shapes = {"a": (96, 288), "b": (288, 80), "a_scale": (96, 9), "c": (96, 80), "bias": (80,)}
+    given = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    checker = gemmcheck.Checker(beta=1, **{name: convert(x) for name, x in given.items()})
+    good = gemmcheck.reference(beta=1, **given).astype(np.float32)
+    short = gemmcheck.reference(beta=1, **given | {"b": given["b"] * (np.arange(288) < 256)[:, None]})
+    outputs = [good, short.astype(np.float32), good + rng.normal(size=good.shape).astype(np.float32) / 2]
+    before = [gemmcheck.check(d=d, beta=1, **given) for d in outputs]
+    assert [result.verdict for result in before] == ["expected", "likely_bug", "likely_bug"]
+    given[spoilt][..., -1] = 0
+    assert [checker.check(d) for d in outputs] == before

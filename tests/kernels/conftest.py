@@ -4,12 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from gemmcheck.devices.library import find_device
-from gemmcheck.exact.reference import reference_of
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.kernels.launches import launch_all
 from gemmcheck.kernels.runner import Request
-from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.keywords import operation_for
 from gemmcheck.outputs.evidence import Evidence
 from gemmcheck.problems.identity import problem_id
