@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS, Array, Format
+from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.formats.sentinels import filled_with_sentinel, holds_sentinel
+from gemmcheck.operation.terms import TERMS
 from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.storage import storage_of
@@ -84,7 +85,7 @@ def placement_of(problem: Problem, name: str) -> Placement:
     shape, strides = (storage.rows, storage.columns)[::order], (1, storage.ld)[::order]
     if problem.batch != 1:
         shape, strides = (problem.batch, *shape), (storage.stride, *strides)
-    format = FORMATS[{"a": problem.a_format, "b": problem.b_format}.get(name, problem.d_format)]
+    format = problem.format_of(name)
     placement = Placement(format, shape, strides)
     if name != "d":
         return placement
@@ -117,18 +118,14 @@ def terms_of(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Any]:
     terms: dict[str, Any] = {}
     for name in sorted(tensors.keys() - {"a", "b", "c"}):
         term = tensors[name]
-        if name in ("a_scale", "b_scale"):
+        if TERMS[name].shape == "scales":
             by_rows = storage_of(problem, name[0]).transposed
             terms[name] = term.copy() if by_rows else term.swapaxes(-1, -2).copy().swapaxes(-1, -2)
         elif term.ndim == 0:
             terms[name] = float(term)
         else:
             terms[name] = term.astype(np.float32) if name == "alpha" else term.copy()
-    if problem.activation:
-        terms["activation"] = problem.activation
-    if problem.activation_args:
-        terms["activation_args"] = problem.activation_args
-    return terms
+    return terms | problem.settings
 
 
 def same_bits(x: Array, y: Array) -> bool:

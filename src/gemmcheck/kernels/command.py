@@ -16,6 +16,7 @@ from gemmcheck.formats.packing import pack, packed_size, unpack
 from gemmcheck.kernels.isolation import ending
 from gemmcheck.kernels.runner import LaunchResult, Task
 from gemmcheck.kernels.spec import PLACEHOLDER, SIZES
+from gemmcheck.operation.terms import terms_with
 from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.site import Site
@@ -23,7 +24,7 @@ from gemmcheck.problems.identity import stated_fields
 from gemmcheck.problems.storage import storage_of
 
 UNSUPPORTED_STATUS = 77  # as for a skipped test in Automake and Meson
-_ABSENT = {"alpha": 1.0, "beta": 0.0, "d_scale": 1.0}
+_ABSENT = {"alpha": 1.0, "beta": 0.0} | dict.fromkeys(terms_with("output_factor"), 1.0)
 _LONGEST_REPORT = 1 << 20
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.kernels.backends import Backend
 from gemmcheck.kernels.calls import Arguments, Call, CallRunner
-from gemmcheck.kernels.spec import TERMS
+from gemmcheck.operation.terms import KERNEL_TERMS
 
-_ARGUMENTS = ("a", "b", "d", "problem", *TERMS)
+_ARGUMENTS = ("a", "b", "d", "problem", *KERNEL_TERMS)
 _MODULE = "gemmcheck_kernel"
 _Parameter = inspect.Parameter
 

@@ -11,6 +11,7 @@ from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.matrix_units.compute import COMPUTE_MODES, CONVERTING, REDUCTIONS
+from gemmcheck.operation.terms import KERNEL_TERMS
 from gemmcheck.problems.problem import STORAGE_FIELDS, Problem
 
 Kind = Literal["host", "emulated", "torch", "function", "command"]
@@ -18,9 +19,8 @@ BUILT_IN: tuple[Kind, ...] = ("host", "emulated", "torch")
 
 _PLACES = ("cpu", "gpu", "numpy")
 _OPTIONS = (*_PLACES, *COMPUTE_MODES, "reduced")
-TERMS = ("a_scale", "b_scale", "alpha", "beta", "c", "bias", "activation", "activation_args", "d_scale")
 SIZES = ("m", "n", "k", "batch", "layout", "a_format", "b_format", "d_format")
-PLACEHOLDERS = ("problem", "report", "a", "b", "d", "d_offset", *SIZES, *STORAGE_FIELDS, *TERMS)
+PLACEHOLDERS = ("problem", "report", "a", "b", "d", "d_offset", *SIZES, *STORAGE_FIELDS, *KERNEL_TERMS)
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NAME = r"\w[\w.+-]{0,99}"
 
@@ -55,9 +55,7 @@ class KernelSpec:
             if compute == "tf32" and self.kind == "torch" and device:
                 compute = device.xf32  # PyTorch's switch asks for whatever the device has
         elif "fp8_fast" in self.options and all(f.bits <= 8 and f.kind == "float" for f in inputs):
-            has_switch = self.kind != "torch" or all(
-                f.bits == 8 for f in inputs
-            )  # PyTorch refuses it for FP4
+            has_switch = self.kind != "torch" or all(f.bits == 8 for f in inputs)  # not for FP4
             compute = "fp8_fast" if has_switch else None
         reduced = "reduced" in self.options and problem.d_format in REDUCTIONS
         if self.kind == "torch" and problem.a_format != problem.d_format:

@@ -8,7 +8,7 @@ from gemmcheck.devices.library import SHIPPED, files_in, load_device
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.matrix_units.fitting import inference
-from gemmcheck.matrix_units.fitting.experiments import Launch
+from gemmcheck.matrix_units.fitting.experiments import ProbeGemm
 from gemmcheck.matrix_units.fitting.trials import Inputs, Side, emulated
 from gemmcheck.matrix_units.model import UnitModel
 
@@ -23,8 +23,10 @@ def black_box(model, inputs):
 
 def shorten_launches(monkeypatch):
     """Two quick launches, for tests of what surrounds the search."""
-    monkeypatch.setattr(inference, "CRAFTED", [Launch(128, tuple(slice(n) for n in (2, 8, 64, 128)), 24, 32)])
-    monkeypatch.setattr(inference, "FRESH", [Launch(96, (slice(96),), 32, 32)])
+    monkeypatch.setattr(
+        inference, "CRAFTED", [ProbeGemm(128, tuple(slice(n) for n in (2, 8, 64, 128)), 24, 32)]
+    )
+    monkeypatch.setattr(inference, "FRESH", [ProbeGemm(96, (slice(96),), 32, 32)])
 
 
 def library_units():

@@ -25,7 +25,7 @@ _DEEPEST = 24  # binades between a side's large and small factors; two sides spa
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProbeGemm:
     """One GEMM. A is a stack of bands, each zero outside its window along k."""
 
     k: int
@@ -45,12 +45,12 @@ def _tails(*lengths: int) -> tuple[slice, ...]:
 
 # No k comes twice: at a single k, a split of k passes for promotion.
 CRAFTED = (
-    Launch(256, _heads(1, 2, 3, 4, 8, 16, 32, 64, 128, 256) + _tails(4, 32), 48, 96),
-    Launch(4096, _heads(512, 1024, 2048, 4096), 32, 32),
+    ProbeGemm(256, _heads(1, 2, 3, 4, 8, 16, 32, 64, 128, 256) + _tails(4, 32), 48, 96),
+    ProbeGemm(4096, _heads(512, 1024, 2048, 4096), 32, 32),
 )
 FRESH = (
-    Launch(512, _heads(5, 24, 96, 512) + _tails(2, 8, 16, 128), 48, 96),
-    Launch(3072, _heads(3072), 64, 64),
+    ProbeGemm(512, _heads(5, 24, 96, 512) + _tails(2, 8, 16, 128), 48, 96),
+    ProbeGemm(3072, _heads(3072), 64, 64),
 )
 
 
@@ -70,7 +70,7 @@ class _Pattern:
     large_blocks: Mask
 
 
-def run(black_box: BlackBox, inputs: Inputs, launch: Launch, rng: Generator) -> list[Trial]:
+def run(black_box: BlackBox, inputs: Inputs, launch: ProbeGemm, rng: Generator) -> list[Trial]:
     """A trial per window."""
     patterns = list(_patterns(launch.k, inputs.span, rng))
     a = _side(inputs, patterns, [w for w in launch.windows for _ in range(launch.band)], rng)
