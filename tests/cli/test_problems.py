@@ -48,6 +48,7 @@ def test_the_table_says_what_is_open_and_what_cannot_be_checked(run):
     assert "a_scale=scalar b_scale=vector" in text
     assert "line 3: cannot check HHS_NN 8×4×32: gradients are not supported" in text
     assert "5 listed, 4 distinct (3 to check, 1 unsupported)" in text
+    assert "Read as hipblaslt-bench log" in text
     assert "--hw settles it" in text
 
 

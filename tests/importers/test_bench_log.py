@@ -1,4 +1,6 @@
 import math
+import textwrap
+from itertools import permutations
 
 import pytest
 import yaml
@@ -66,6 +68,7 @@ def test_a_command_can_be_given_alone():
         ("--activation_type sigmoid", "sigmoid"),
         ("--trasnA T", "did you mean transa"),
         ("--beta 1 --beta 2", "twice"),
+        ("--beta", "beta must be a number"),
         ("--beta 1 $MORE", "'$MORE' belongs to no option"),
     ],
 )
@@ -101,7 +104,7 @@ def test_comments_and_talk_about_the_bench_are_no_problems(only):
 
 
 def test_a_script_may_call_the_bench_by_any_name(only):
-    assert only("#!/bin/sh\n$BENCH -m 8 -n 4 -k 64\n") == problem()
+    assert only("#!/bin/sh\nset -e\n$BENCH -m 8 -n 4 -k 64\n") == problem()
 
 
 def command(options):
@@ -135,3 +138,68 @@ def test_every_form_of_one_call_gives_the_same_problem(only, size, layout, eleme
     for flow in (None, False):
         rewritten = yaml.safe_dump([{"function": "matmul", **options}], default_flow_style=flow)
         assert only(rewritten) == expected
+
+
+LOGGED = (
+    "hipblaslt-bench --api_method c -m 1280 -n 16 -k 5120 --lda 5120 --ldb 5120 --ldc 1280 --ldd 1280 "
+    "--alpha 1.500000 --beta 0.250000 --transA T --transB N --batch_count 12 --bias_vector --a_type bf16_r "
+    "--b_type bf16_r --c_type bf16_r --d_type bf16_r --bias_type f32_r --compute_type f32_r "
+    "--algo_method index --solution_index 75696 --rotating 0 --cold_iters 0 --activation_type gelu"
+)
+
+
+@pytest.mark.parametrize("by_terminal", [True, False])
+def test_a_command_wrapped_at_any_width_is_read_whole(load, by_terminal):
+    for width in range(40, 200):
+        cut = [LOGGED[start : start + width] for start in range(0, len(LOGGED), width)]
+        lines = cut if by_terminal else textwrap.wrap(LOGGED, width, break_on_hyphens=False)
+        listing = load("\n".join([*lines, BENCH, ""]))
+        assert (listing.problems, listing.unsupported) == ((parse_command(LOGGED), problem()), ()), width
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hipblaslt-bench -m 8 -n 4\n  -k 64 --transA T",
+        "hipblaslt-bench -m 8 -n 4 -k\n64 --transA\n\nT",
+        "hipblaslt-bench -m 8 -n 4 -k 6\n4 --transA T",
+        "hipblaslt-bench --transA T  # weights\n  -m 8 -n 4 -k 64",
+        "hipblaslt-bench.exe -m 8 `\n  -n 4 -k 64 `\n  --transA T",
+        "$BENCH -m 8 -n 4\n  -k 64 --transA T",
+        f"{BENCH} --transA T\nDone\nhead -n 5 out.txt",
+        "- { function: matmul, M: 8, N: 4, K: 6\n4, transA: T }",
+    ],
+)
+def test_other_breaks_in_a_command(only, text):
+    assert only(f"A run\n{text}\n") == problem(layout="TN")
+
+
+def test_a_file_of_mixed_formats_loses_nothing(load):
+    parts = {
+        1: "hipblaslt-bench -m 1 -n 4 -k 64",
+        2: "Validator,PT_VERSION,2.9.0\nGemmTunableOp_Half_NN,nn_2_4_64,Default,0.1",
+        3: "m,n,k,type\n3,4,64,HHS",
+        4: f"{HEADER}\n    {ROW.replace(',8,', ',4,')}",
+        5: "- { function: matmul, M: 5, N: 4, K: 64 }",
+    }
+    for order in permutations(parts):
+        listing = load("\n".join(parts[m] for m in order))
+        assert (tuple(each.m for each in listing.problems), listing.unsupported) == (order, ())
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("./rocblas-bench -m 9 -n 4 -k 64 -r f32_r", "rocblas-bench is not supported"),
+        ("cutlass_profiler --operation=Gemm --m=9 --n=4 --k=64", "cutlass_profiler is not supported"),
+        ('- { rocblas_function: "rocblas_sgemm", M: 9, N: 4, K: 64 }', "not supported"),
+        ("[cublasLt][Trace][cublasLtMatmul] A=0X7F Adesc=[type=R_16F rows=9 cols=64]", "not supported"),
+        ("hipblaslt-bench $OPTIONS -m 9 -n 4 -k 64", "'$OPTIONS' belongs to no option"),
+    ],
+)
+def test_a_call_that_cannot_be_read_is_listed(load, line, reason):
+    listing = load(f"{BENCH}\n{line}\n{line}\n")
+    (entry,) = listing.unsupported
+    assert (listing.problems, entry.line) == ((problem(),), 2)
+    assert entry.m == (None if "Adesc" in line else 9)
+    assert reason in entry.reason

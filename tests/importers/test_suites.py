@@ -30,6 +30,12 @@ def test_maf_is_four_problems_and_nightly_includes_them():
     assert set(maf) < set(load_suite("nightly").problems)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-8-sig", "cp1252"])
+def test_a_list_in_any_usual_encoding(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("m,n,k,type,name\r\n1,2,3,BBS,café\r\n", encoding=encoding)
+    assert list(map(summary, load_suite(str(tmp_path / "a.csv")).problems)) == ["BBS_NN 1x2x3"]
+
+
 def test_a_misspelt_suite_gets_the_nearest_name():
     with pytest.raises(InputError, match="unknown suite 'nigthly'; did you mean nightly"):
         load_suite("nigthly")
@@ -42,7 +48,6 @@ def test_a_misspelt_suite_gets_the_nearest_name():
         (b" \n", "empty"),
         (b"hello\n", "not a problem list"),
         (bytes(range(256)), "not a problem list"),
-        ("m,n,k,type\n1,2,3,BBS\n".encode("utf-16"), "must be UTF-8"),
         (b"m,n,k,type\n", "lists no problems"),
     ],
 )

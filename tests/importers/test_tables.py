@@ -60,7 +60,7 @@ def test_tunableop_signatures_are_column_major(load, sizes, saving):
         ("m,n,k,a_type,b_type,d_type\n8,4,64,f8_r,bf8_r,bf16_r", problem("F8B8BS")),
         ("m,n,k,d_type,compute_type\n8,4,64,f32_r,xf32_r", problem("xf32", recipe="hpl")),
         ("| m | n | k | type |\n|--|--|--|--|\n| 8 | 4 | 64 | BBS |", problem("BBS")),
-        ("x,m,n,k,type\n# 0,1,2,3,BBS\nup,8,4,64,BBS\nTotal,8,4,64,", problem("BBS")),
+        ("m,n,k,type\n# 1,2,3,BBS\n#1,2,3,BBS\n8,4,64,BBS\nTotal,4,64,", problem("BBS")),
         ("From hipblaslt-bench -v\nm,n,k,type\n8,4,64,BBS", problem("BBS")),
     ],
 )
@@ -74,6 +74,7 @@ def test_other_columns_and_spellings(only, text, expected):
         ("8,4,64,HHH", "f16 accumulation"),
         ("8,4,64,BSB_X", "not supported"),
         ("8,4,1.000,BBS", "whole number"),
+        ("BBS 65 32 128", "no n"),
         ("8,4,,BBS", "no k"),
         ("#REF!,4,64,BBS", "whole number"),
         ("4,096,4,64,BBS,TN", "6 cells"),
@@ -91,6 +92,10 @@ def test_a_bad_row_is_listed_with_its_line(load, row, reason):
     ("text", "message"),
     [
         ("m,n,k,type,alhpa\n8,4,64,BBS,2", "did you mean alpha"),
+        ("m,n,k,type,weight_scale\n8,4,64,BBS,2", "'weight_scale' looks like a setting"),
+        ("m,n,k,type,w_dtype\n8,4,64,BBS,int8", "'w_dtype' looks like a setting"),
+        ("m,n,k,d_type,compute_type,bais\n8,4,64,f32,f32,1", "did you mean bias"),
+        ("OperationKind,m,n,k,A,B\ngemm,8,4,64,f16:row,f16:row", "CUTLASS"),
         ("m,n,k,type,dtype\n8,4,64,BBS,f16", "more than one column gives type"),
         ('m,n,k,type,note\n8,4,64,BBS,"open\n1,2,3,BBS,\n', "line 2: a quotation mark is not closed"),
     ],
@@ -104,7 +109,8 @@ def test_an_ambiguous_table_is_refused(load, text, message):
     ("name", "expected"),
     [
         ("shapes.csv", problem("F8BS")),
-        ("tuned_gemm.csv", problem("F8BS_TN", 4, 8)),
+        ("my_tuned_gemm_shapes.csv", problem("F8BS")),
+        ("a8w8_shapes.csv", problem("F8BS")),
         ("a8w8_untuned_gemm.csv", problem("F8BS_SABV_TN", 4, 8)),
         ("a8w8_blockscale_mxscale_tuned_gemm.csv", problem("F8BS_TN", 4, 8)),
     ],
@@ -153,7 +159,28 @@ def test_aiter_types_come_from_columns_and_names(only, name, text, expected):
         ),
         (
             "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_Half_TN,tn_8_4_64_ld_64_64_8_rw_1_bias_BFloat16",
-            problem("HHS_TN", a_format="e4m3", b_format="e5m2", a_scale=VECTOR, b_scale=VECTOR, bias="bf16"),
+            problem("HHS_TN", a_format="e5m2", b_format="e4m3", a_scale=VECTOR, b_scale=VECTOR, bias="bf16"),
+        ),
+        (
+            "GemmAndBiasTunableOp_Half_TN,tn_8_4_64,Default,1,BLAS_PARAMS: - { M: 8, activation: GELU, }",
+            problem("HHS_TN", bias="f16", activation="gelu"),
+        ),
+        (
+            "GemmAndBiasTunableOp_Half_TN,tn_8_4_64,Default,1,BLAS_PARAMS: - { M: 8, activation: None, }",
+            problem("HHS_TN", bias="f16"),
+        ),
+        (
+            "GemmStridedBatchedTunableOp_Half_NN,nn_8_4_64_B_3_ld_8_64_8,Default,1,"
+            "- { stride_a: 0, stride_b: 256, a_type: f16_r, c_type: f32_r }",
+            problem("HSS", batch=3, stride_a=0),
+        ),
+        (
+            "GemmTunableOp_c10::complex<float>_NN,nn_8_4_64,Default,1,- { alpha: (2.0000, 0.0000), }",
+            problem("CCC", alpha=2),
+        ),
+        (
+            "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_tf32_TN,tn_8_4_64_rw_0_bias_None",
+            problem("F8NSS_SAB_TN"),
         ),
         (
             "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_float_TN,tn_8_4_64_rw_0_bias_None",
@@ -169,6 +196,7 @@ def test_each_tunableop_operator(only, row, expected):
     ("row", "reason"),
     [
         ("GemmTunableOp_Half_TN,tn_8_4", "signature"),
+        ("GemmTunableOp_c10::complex<float>_NN,nn_8_4_64,Default,1,- { beta: (0.0, 1.0), }", "complex"),
         ("ConvTunableOp_Half_TN,tn_8_4_64", "operator"),
         ("ScaledGemmTunableOp_Float4_e2m1fn_x2_Float4_e2m1fn_x2_Half_TN,tn_8_4_64", "block scales"),
     ],
@@ -177,3 +205,97 @@ def test_other_tunableop_rows_are_listed(load, row, reason):
     (entry,) = load(f"Validator,PT_VERSION,2.9.0\n{row}").unsupported
     assert entry.line == 2
     assert reason in entry.reason
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "expected"),
+    [
+        *(
+            (names, "BBS,T,N", problem("BBS_TN"))
+            for names in ("type,TA,TB", "type,opA,op B", "type,A_trans,B_trans")
+        ),
+        ("type,a_t,b_t", "BBS,false,true", problem("BBS_NT")),
+        ("type,act,epilogue", "BBS,gelu,bias", problem("BBS", activation="gelu", bias="bf16")),
+        ("type,epilogue", "HHS,HIPBLASLT_EPILOGUE_RELU_BIAS", problem("HHS", activation="relu", bias="f16")),
+        ("type,epilogue,bias_vector,bias_type", "HHS,default,0,f32", problem("HHS")),
+        (
+            "type,bias_type,activation_type,scaleA,scaleB",
+            "F8BS,f32,gelu,vector,1",
+            problem("F8BS", bias="f32", activation="gelu", a_scale=VECTOR, b_scale=SCALAR),
+        ),
+        (
+            "type,act,activation_arg1,activation_arg2",
+            "SSS,clamp,0,6",
+            problem("SSS", activation="clamp", activation_args=(0, 6)),
+        ),
+        ("a_type,b_type,c_type,compute_type", "f32,f32,f32,xf32", problem("xf32")),
+        ("dtype,outdtype", "bf16,f32", problem("BSS")),
+        ("dtype,outdtype,layout,batch,beta", "torch.bfloat16,f32,NN,4,1", problem("BSS", batch=4, beta=1)),
+        ("dtype,transA,transB,batch,act", "bf16,N,T,4,gelu", problem("BBS_NT", batch=4, activation="gelu")),
+        ("dtype,d_type,compute_type,TA", "f32,f32,xf32,T", problem("xf32_TN")),
+        ("transA,transB,d_type,compute_type", "T,N,f32_r,f32_r", problem("SSS_TN", recipe="hpl")),
+    ],
+)
+def test_columns_are_understood_whatever_the_file_is_called(only, columns, cells, expected):
+    assert only(f"m,n,k,{columns}\n8,4,64,{cells}\n", "a8w8_tuned_gemm.csv") == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "reason"),
+    [
+        ("epilogue", "GELU_AUX", "gelu_aux"),
+        ("epilogue,act", "relu,gelu", "the epilogue says relu"),
+        ("layout,TA", "NN,T", "the layout says NN"),
+        ("compute_type", "f16", "f16 accumulation"),
+        ("c_type,out_dtype", "f32,f16", "C's type differs"),
+        ("op", "TN", "'op' seems to hold a layout"),
+        ("amaxD", "1", "amaxD"),
+    ],
+)
+def test_a_column_is_never_simplified_away(load, columns, cells, reason):
+    (entry,) = load(f"m,n,k,type,{columns}\n8,4,64,HHS,{cells}\n").unsupported
+    assert reason in entry.reason
+
+
+def test_harmless_columns_are_named_as_ignored(load):
+    names = "time, speed, types, bits, base, batch_id, stride, layer, data, count, a, activation_bytes"
+    listing = load(f"m,n,k,type,{names}\n8,4,64,BBS{',1' * 12}\nSee the wiki\n")
+    assert listing.problems == (problem("BBS"),)
+    assert listing.how_read == f"Read as CSV; ignored columns: {names}; passed over lines: 3"
+
+
+@pytest.mark.parametrize("label", ["#1", "# 1", "Total", "hipblaslt-bench -m 1 -n 1 -k 1"])
+def test_a_row_with_sizes_is_never_dropped(load, label):
+    listing = load(f"name,m,n,k,type\n{label},8,4,64,BBS\nq,9,4,64,BBS\nTotal,17,8,128,\n")
+    assert (listing.problems, listing.listed) == ((problem("BBS"), problem("BBS", 9)), 2)
+
+
+def test_each_table_has_its_own_header(load):
+    listing = load("m,n,k,type\n8,4,64,BBS\n\n#n;m;k;dtype\n# were: id;m;n;k;\n1;2;3;f32\n")
+    assert (listing.problems, listing.unsupported) == ((problem("BBS"), problem("SSS", 2, 1, 3)), ())
+
+
+def test_a_cell_may_span_lines(only):
+    assert only('note,m,n,k,type\n"up,\nand gate",8,4,64,BBS\n') == problem("BBS")
+
+
+def test_the_users_layout_serves_a_table_that_gives_only_an_element_type(load, only):
+    assert only("m,n,k,dtype\n8,4,64,f16", default_type="BBS_TN") == problem("HHS_TN")
+    listing = load("m,n,k,type\n8,4,64,HHS", default_type="BBS_TN")
+    assert listing.problems == (problem("HHS"),)
+    assert "BBS_TN is not used" in listing.how_read
+
+
+def test_a_type_from_a_files_name_is_shown_and_the_users_wins(load, only):
+    arguments = ("M,N,K\n4,8,64", "a4w4_blockscale_untuned_gemm.csv")
+    assert "the file's name gives the type MX_F4BS" in load(*arguments).how_read
+    assert only(*arguments, default_type="NVFP4") == problem("NV_F4BS_TN")
+
+
+def test_a_column_added_to_aiters_table_counts(only):
+    assert only("cu_num,M,N,K,dtype,act\n80,4,8,64,bf16,gelu") == problem("BBS_TN", activation="gelu")
+
+
+def test_a_file_may_state_its_format(only):
+    assert only("# format: aiter\nM,N,K,dtype\n4,8,64,bf16") == problem("BBS_TN")
+    assert only("# Format: CSV\ncu_num,M,N,K,dtype\n80,8,4,64,bf16") == problem("BBS")

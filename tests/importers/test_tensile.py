@@ -60,6 +60,10 @@ def problem(formats="f32 f32 f32", **fields):
             ),
             problem(batch=2, lda=9, stride_a=0),
         ),
+        (
+            benchmark({"UseBias": 1, "SetConstStrideBias": [[2, 0]]}, lists={"BiasTypeArgs": ["s"]}),
+            problem(bias="f32"),
+        ),
         (benchmark({"SetConstStrideB": [[2, 0]]}, [{"Exact": [8, 4, 2, 64]}]), problem(batch=2, stride_b=0)),
         (
             benchmark(

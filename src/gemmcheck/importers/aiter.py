@@ -5,57 +5,53 @@ from collections.abc import Collection, Mapping
 
 from gemmcheck.importers import values
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.named_fields import FORMAT_KEYS, element, usual_bias
+from gemmcheck.importers.named_fields import FORMAT_KEYS, element
 from gemmcheck.problems.problem import SCALAR, VECTOR
-from gemmcheck.problems.type_names import Fields, fp8_flavour, parse_type, type_fields, usual_output
+from gemmcheck.problems.type_names import Fields, fp8_flavour, parse_type
 
-_OWN_COLUMNS = frozenset(
-    ("cu_num", "q_dtype_w", "scaleab", "bpreshuffle", "kernelid", "errratio", "err_ratio")
-)
-_OWN_NAME = re.compile(r"a\d+w\d+|tuned_(batched_)?gemm", re.IGNORECASE)
+COLUMNS = ("q_dtype_w", "scaleab", "gfx")  # those that only aiter's tables are read by
+_OWN_COLUMNS = ("cu_num", "q_dtype_w", "scaleab", "bpreshuffle", "errratio", "err_ratio")
+_OWN_NAME = re.compile(r"(?=.*a\d+w\d+).*(tuned|asm_)|bf16_(un)?tuned_")
+_OWN_KEYS = frozenset(("m", "n", "k", "batch", "type", "d_format", "bias"))
+_NAMES_A_SIDE = re.compile("layout|trans[ab]|[ab]_.*|ld[ab]")
 # Names with further words for the scales, such as mxscale or group32, are of other types than these.
-_OTHER_SCALES = re.compile(r"mx(?!fp4)|group", re.IGNORECASE)
-_TYPE_BY_NAME = {"a4w4_blockscale": "MX_F4BS", "a8w8_blockscale": "BLK_F8BS"}
+_OTHER_SCALES = re.compile(r"mx(?!fp4)|group")
+_TYPE_BY_NAME = {"a4w4_blockscale": "MX_F4BS", "a8w8_blockscale": "BLK_F8BS", "a8w8": "F8BS_SABV"}
 
 
-def is_aiter(columns: Collection[str], file_name: str) -> bool:
-    if "type" in columns:
+def is_aiter(names: Collection[str], keys: Collection[str], file_name: str, first_row: str) -> bool:
+    """Whether a table with these column names, which give these settings, is aiter's."""
+    if "type" in names or any(map(_NAMES_A_SIDE.fullmatch, keys)):
         return False
-    return bool(
-        _OWN_COLUMNS.intersection(columns)
-        or {"dtype", "outdtype"} <= set(columns)
-        or _OWN_NAME.search(file_name)
-    )
+    if any(name in names for name in _OWN_COLUMNS) or {"kernelid", "splitk"} <= set(names):
+        return True
+    if "type" in keys:
+        return _OWN_KEYS.issuperset(keys) and "outdtype" in names and "torch." in first_row.lower()
+    # Untuned tables may hold nothing but sizes, so only the name is left to go by.
+    return _OWN_KEYS.issuperset(keys) and _OWN_NAME.search(file_name.lower()) is not None
 
 
-def fill_from_aiter(file_name: str, entries: Entries, row: Mapping[str, str], fields: Fields) -> None:
-    fields.update({ours: values.whole(its.upper(), row[its]) for ours, its in zip("mnk", "nmk", strict=True)})
-    fields["batch"] = values.whole("B", row.get("b", "1"))
-    fields.update(_type(file_name.lower(), row, entries), layout="TN")
-    if "outdtype" in row:
-        fields["d_format"] = element("outdtype", row["outdtype"])
-    flavour = fp8_flavour(row.get("gfx", ""))
-    fields.update({key: flavour.get(fields[key], fields[key]) for key in FORMAT_KEYS})
-    if values.switch("scaleAB", row.get("scaleab", "0")):
-        fields.update(a_scale=SCALAR, b_scale=SCALAR)
-    if values.switch("bias", row.get("bias", "0")):
-        fields["bias"] = usual_bias(fields["d_format"])
-
-
-def _type(file_name: str, row: Mapping[str, str], entries: Entries) -> Fields:
-    known_scales = not _OTHER_SCALES.search(file_name)
+def aiter_type(row: Mapping[str, str], file_name: str, entries: Entries) -> Fields:
+    """A row's formats, scales and layout: from its columns, else the user's type, else the file's name."""
+    name = file_name.lower()
     weights = element("q_dtype_w", row["q_dtype_w"]) if "q_dtype_w" in row else None
-    for family, name in _TYPE_BY_NAME.items():
-        if family in file_name and known_scales:
-            return parse_type(name) | ({"a_format": weights, "b_format": weights} if weights else {})
-    # Plain a8w8 has a scale per token and per output channel.
-    vectors: Fields = {"a_scale": VECTOR, "b_scale": VECTOR} if "a8w8" in file_name and known_scales else {}
-    if weights and vectors:
-        return vectors | type_fields(weights, weights, "bf16")
-    if not re.search(r"a\d+w\d+", file_name) and not weights:
-        if "dtype" in row:
-            both = element("dtype", row["dtype"])
-            return type_fields(both, both, usual_output(both))
-        if "bf16" in file_name:
-            return parse_type("BBS")
-    return vectors | entries.default_type("neither its columns nor its name give the type and its scales")
+    is_quantised = weights or re.search(r"a\d+w[468]", name)
+    family = next((each for each in _TYPE_BY_NAME if each in name and not _OTHER_SCALES.search(name)), "")
+    inferred = _TYPE_BY_NAME.get(family, "BBS" if "bf16" in name and not is_quantised else None)
+    if "type" in row and not is_quantised:
+        fields = parse_type(row["type"])
+    elif entries.user_type or not inferred or (family == "a8w8" and not weights):  # which may be int8 or fp8
+        fields = entries.default_type("neither its columns nor its name give the type and its scales")
+    else:
+        fields = parse_type(inferred)
+        entries.remark(f"the file's name gives the type {inferred}, unless --type or type= names another")
+    if family == "a8w8" and "a_scale" not in fields:
+        fields |= {"a_scale": VECTOR, "b_scale": VECTOR}
+        entries.remark("the file's name gives vector scales")
+    if weights:
+        fields |= {"a_format": weights, "b_format": weights}
+        entries.remark("q_dtype_w gives the inputs' format")
+    if values.switch("scaleAB", row.get("scaleab", "0")):
+        fields |= {"a_scale": SCALAR, "b_scale": SCALAR}
+    flavour = fp8_flavour(row.get("gfx", ""))
+    return fields | {key: flavour.get(fields[key], fields[key]) for key in FORMAT_KEYS} | {"layout": "TN"}

@@ -1,136 +1,143 @@
-"""hipblaslt-bench commands, hipBLASLt's logs and the bench's output, in any mix and among other lines."""
+"""hipblaslt-bench's command lines and hipBLASLt's log records, however they are wrapped."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from gemmcheck.errors import InputError
-from gemmcheck.importers.bench_settings import (
+from gemmcheck.importers.bench_options import (
     STRAY,
-    Settings,
-    fill_from_settings,
+    BenchOptions,
+    fill_from_options,
+    is_bench_option,
+    is_incidental,
+    options_of,
     scale_layout_of,
-    settings_of,
 )
-from gemmcheck.importers.delimited import cells
-from gemmcheck.importers.entries import Entries
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields
 
-_PROGRAM = re.compile(r"hipblaslt-bench(?:\.exe)?[\"']?(?=\s+--?[a-z])", re.IGNORECASE)
+PROGRAM = re.compile(r"hipblaslt-bench(?:\.exe)?[\"']?(?=\s+(?:--?[a-z]|\"?\$))", re.IGNORECASE)
 # A script's own name for the program, or none: the options alone give such a line away.
-_SIZE_OPTIONS = [re.compile(rf"(?<!\S)(?:-|--size){size}[ =]+[\d$]") for size in "mnk"]
+_SIZE_OPTIONS = [re.compile(rf"(?<!\S)(?:-|--size){size}[ =]+[\"']?[\d$]") for size in "mnk"]
 _OPTION = re.compile(r"(?<!\S)--?([a-z]\w*)(?:(?:=|\s+)(?!--?(?!inf\b)[a-z])(\S+))?", re.IGNORECASE)
+_COMMAND_START = re.compile(r"-bench|\\\s*$|(?<!\S)(-m[ =]+[\d$]|--(trans|size|precision|\w+_type))", re.I)
 _COMMAND_END = re.compile(r"\s\d?>|[|;&>#`]")
+_LINE_END = re.compile(r"\s#.*|(?:\\|\s[`^])\s*$")  # a comment, or a shell's mark of continuation
+_NEEDS_A_VALUE = re.compile(
+    r"[mnkr]|size[mnk]|alpha|beta|trans[ab]|batch_count|ld.|stride_.|\w+_(type|arg\d)"
+)
 # The library starts its lines like this, and always names the compute type.
 _CUT_SHORT = re.compile(r"hipblaslt-bench --api_method \w+ -m (?!.*--compute_type \w+_r)")
 _NO_RUN = frozenset(("help", "h", "version"))
 _RECORD = re.compile(r"\{\s*\"?function\"?\s*:", re.IGNORECASE)
-_HEADER = re.compile(
-    r"\"?transA\"? *([,;\t]) *\"?transB(?=.{0,999}\bd_type\W{1,9}compute_type)", re.IGNORECASE
-)
-_ROW = re.compile(r"(?<!\w)\"?[NTC]\"? *([,;\t]) *\"?[NTC]\"? *\1 *\"?\d", re.IGNORECASE)
+_MOST_LINES = 100  # of one command or record
 
 
-def has_bench_output(source: str) -> bool:
-    return _HEADER.search(source) is not None
+def command_at(lines: list[str], at: int) -> tuple[str, int]:
+    """A line joined with those that continue it as a command, and how many lines that takes."""
+    pieces, taken = [_plain_dashes(lines[at])], 1
+    if not _COMMAND_START.search(pieces[0]):
+        return pieces[0], 1
+    for index in range(at + 1, min(at + _MOST_LINES, len(lines))):
+        if (line := _plain_dashes(lines[index])).strip() and not line.lstrip().startswith("#"):
+            if not _continues(pieces, line):
+                break
+            pieces.append(line)
+            taken = index + 1 - at
+    if len(pieces) == 1:
+        return pieces[0], 1
+    # People and mail break a line between words, and a terminal anywhere.
+    joined = [glue.join(_LINE_END.sub("", piece) for piece in pieces) for glue in (" ", "")]
+    return min(joined, key=_unknown_words), taken
 
 
-def is_bench_log(source: str) -> bool:
-    return any(_commands(line) or _RECORD.search(line) or _HEADER.search(line) for _, line in _lines(source))
+def _plain_dashes(line: str) -> str:
+    """Documents and chats turn an option's hyphens into dashes."""
+    return line if line.isascii() else re.sub("[–—−]", "-", line)
 
 
-def read_bench_log(source: str, entries: Entries) -> None:
-    header: list[str] = []
-    command: Settings = ()
-    unfinished = source.rpartition("\n")[2]
-    for number, line in _lines(source):
-        if line == unfinished.rstrip() and _CUT_SHORT.search(line):
-            entries.refuse(number, "the log's last line is cut short")
-        elif commands := _commands(line):
-            for command in commands:
-                entries.read(number, command, partial(fill_from_settings, command))
-        elif record := _RECORD.search(line):
-            _read_record(line[record.start() + 1 :], number, entries)
-        elif start := _HEADER.search(line):
-            header = cells(line[start.start() :], start[1])
-        elif start := _ROW.search(line):
-            _read_row(header, cells(line[start.start() :], start[1]), command, number, entries)
+def _continues(pieces: list[str], line: str) -> bool:
+    last = pieces[-1].rstrip()
+    if "-bench" in line and PROGRAM.search(line):
+        return False
+    if last.endswith("\\"):
+        return True
+    words = line.split()
+    if _SIZE_OPTIONS[0].search(line) and (_SIZE_OPTIONS[0].search(" ".join(pieces)) or "$" in words[0]):
+        return False
+    known = [word for word in words if word[0] == "-" and _is_known(word.lstrip("-").lower())]
+    ending = re.search(r"(?<!\S)--?(\w*)$", last.lower())
+    return bool(
+        _OPTION.match(words[0])
+        or len(known) > 1
+        or any(word.startswith("--") and word in words[:3] for word in known)
+        or (ending and (not ending[1] or _NEEDS_A_VALUE.fullmatch(ending[1])))
+        or (last[-1] in "0123456789." and re.fullmatch(r"[\d.]+", line))  # the rest of a number
+        or (len(pieces) > 1 and len(pieces[0]) == len(pieces[-1]) > len(line) > 0 and len(words) < 3)
+    )
+
+
+def _is_known(name: str) -> bool:
+    return is_bench_option(name) or is_incidental(name)
+
+
+def _unknown_words(text: str) -> int:
+    return sum(not is_bench_option(name) for name, _ in _command_options(text))
+
+
+def commands_in(text: str, *, is_last: bool) -> list[BenchOptions | None]:
+    """The options of each command in a line. None is one that a log's unfinished last line cuts short."""
+    if is_last and _CUT_SHORT.search(text):
+        return [None]
+    commands = PROGRAM.split(text)[1:]
+    if not commands and all(size.search(text) for size in _SIZE_OPTIONS):
+        commands = [text[min(option.start() for option in _OPTION.finditer(text)) :]]
+    return [options for options in map(_options, commands) if options is not None]
+
+
+def record_at(lines: list[str], at: int) -> tuple[list[BenchOptions | None], int]:
+    """As `commands_in`, for the log record that starts in a line, with how many lines it takes."""
+    if not (start := _RECORD.search(lines[at])):
+        return [], 0
+    text = "\n".join(lines[at : at + (1 if "}" in lines[at] else _MOST_LINES)])[start.start() + 1 :]
+    record, closed, _ = text.partition("}")
+    if not closed or "{" in record or PROGRAM.search(record):
+        return [None], 1
+    pairs = (pair.partition(":") for pair in re.sub("[\"'\n]", "", record).split(","))
+    return [options_of((name.strip(), value) for name, _, value in pairs)], record.count("\n") + 1
 
 
 def parse_command(command: str) -> Problem:
     """The problem of one hipblaslt-bench command line, with or without the program's name."""
     fields: Fields = {}
-    fill_from_settings(_command_settings(command), fields)
+    fill_from_options(_command_options(command), fields)
     return Problem(**fields)
 
 
 def command_scale_layout(command: str) -> str | None:
     """The swizzle that such a command line names, which is no part of its problem."""
-    return scale_layout_of(_command_settings(command))
+    return scale_layout_of(_command_options(command))
 
 
-def _command_settings(command: str) -> Settings:
-    return _settings(_PROGRAM.split(command.replace("\\\n", " "))[-1]) or ()
-
-
-def row_settings(header: list[str], row: list[str]) -> Settings:
-    """A row of the bench's output. Columns that we don't know are its measurements."""
-    settings = settings_of(zip(header, row, strict=False), strict=False)
-    named = dict(settings)
-    # Early versions print one type for all four matrices.
-    return (("precision", named["d_type"]), *settings) if "d_type" in named else settings
-
-
-def _lines(source: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines without comments, joined at backslashes, and with typeset dashes made plain."""
-    parts: list[str] = []
-    for number, line in enumerate((re.sub("[–—−]", "-", source) + "\n").split("\n"), 1):
-        parts.append(line.rstrip().removesuffix("\\"))
-        if not line.rstrip().endswith("\\"):
-            if not parts[0].lstrip().startswith("#"):
-                yield number + 1 - len(parts), " ".join(parts)
-            parts = []
-
-
-def _commands(line: str) -> list[Settings]:
-    texts = _PROGRAM.split(line)[1:]
-    if not texts and all(size.search(line) for size in _SIZE_OPTIONS):
-        texts = [line[min(option.start() for option in _OPTION.finditer(line)) :]]
-    return [settings for settings in map(_settings, texts) if settings is not None]
+def _command_options(command: str) -> BenchOptions:
+    return _options(PROGRAM.split(_plain_dashes(command).replace("\\\n", " "))[-1]) or ()
 
 
 @lru_cache(maxsize=4096)  # a log repeats a few lines very many times
-def _settings(text: str) -> Settings | None:
-    """None for a command that runs nothing."""
+def _options(text: str) -> BenchOptions | None:
+    """A command's options, or None if it runs nothing."""
     text = _COMMAND_END.split(text, maxsplit=1)[0]
-    found = [(name, value.strip("\"',") or "1") for name, value in _OPTION.findall(text)]
+    found = [
+        (name, value.strip("\"',") or ("" if _NEEDS_A_VALUE.fullmatch(name.lower()) else "1"))
+        for name, value in _OPTION.findall(text)
+    ]
     if any(name in _NO_RUN for name, _ in found):
         return None
     stray = [(STRAY, word) for word in _OPTION.sub("", text).split() if re.search(r"[\w$]", word)]
-    return settings_of(found + stray)
+    return options_of(found + stray)
 
 
-def _read_record(text: str, number: int, entries: Entries) -> None:
-    record, closed, _ = text.partition("}")
-    pairs = (pair.partition(":") for pair in record.replace('"', "").replace("'", "").split(","))
-    settings = settings_of((name.strip(), value) for name, _, value in pairs)
-    if closed:
-        entries.read(number, settings, partial(fill_from_settings, settings))
-    else:
-        entries.refuse(number, "the record is cut short, or goes on in the next line")
-
-
-def _read_row(header: list[str], row: list[str], command: Settings, number: int, entries: Entries) -> None:
-    if not header:
-        entries.refuse(number, "a row of hipblaslt-bench's output has no header above it")
-    elif len(row) != len(header):
-        entries.refuse(number, f"the row has {len(row)} cells, and its header {len(header)}")
-    elif not _is_output_of(settings := row_settings(header, row), command):
-        entries.read(number, settings, partial(fill_from_settings, settings))
-
-
-def _is_output_of(row: Settings, command: Settings) -> bool:
+def is_output_of(row: BenchOptions, command: BenchOptions) -> bool:
     """Whether the row repeats the command above it, which says more: its data and activation arguments."""
     if not command:
         return False
@@ -140,8 +147,8 @@ def _is_output_of(row: Settings, command: Settings) -> bool:
         option for option in command if option[0].startswith(("initialization", "activation_arg"))
     )
     try:
-        fill_from_settings(row + unprinted, printed)
-        fill_from_settings(command, asked)
+        fill_from_options(row + unprinted, printed)
+        fill_from_options(command, asked)
         return Problem(**printed) == Problem(**asked)
     except InputError:
         return False

@@ -7,6 +7,7 @@ from gemmcheck.errors import InputError
 from gemmcheck.importers.listing import Listing, Unsupported
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields, parse_type, type_name
+from gemmcheck.wording import some_of
 
 MAX_ENTRIES = 500_000
 _NAMING = ("a_format", "b_format", "d_format", "compute", "a_scale", "b_scale")
@@ -19,18 +20,35 @@ class ListRefused(InputError):
 class Entries:
     """What a reader has found so far, and the user's answer for entries that name no type."""
 
-    def __init__(self, default_type: str | None) -> None:
-        self._default_type = None if default_type is None else parse_type(default_type)
+    def __init__(self, file_name: str, user_type: str | None) -> None:
+        self.file_name, self.user_type = file_name, user_type
+        self._user_fields = None if user_type is None else parse_type(user_type)
+        self._used_type = False
         self._problems: dict[Problem, None] = {}
         self._unsupported: list[Unsupported] = []
         self._seen: set[Hashable] = set()
+        self._formats: dict[str, None] = {}
+        self._remarks: dict[str, dict[str, None]] = {}
         self._listed = self._expanded = 0
 
+    def __bool__(self) -> bool:
+        """Whether any format or entry has been found."""
+        return bool(self._formats or self._listed)
+
+    def found(self, source_format: str) -> None:
+        """Records a format that the file holds."""
+        self._formats[source_format] = None
+
+    def remark(self, text: str, *items: str) -> None:
+        """Records, once, something that was inferred or ignored. Items under one text form a list."""
+        self._remarks.setdefault(text, {}).update(dict.fromkeys(items))
+
     def default_type(self, gap: str) -> Fields:
-        """The type that the user named. If they named none, asks for it, saying what the file lacks."""
-        if self._default_type is None:
+        """The fields of the user's type. If they named none, asks for it, saying what the file lacks."""
+        if self._user_fields is None:
             raise ListRefused(f"{gap}; name the type with --type, or type= in the workflow (such as BBS)")
-        return dict(self._default_type)
+        self._used_type = True
+        return dict(self._user_fields)
 
     def expect(self, count: int, line: int) -> None:
         """Refuses lists and ranges that multiply out too far, before they are expanded."""
@@ -39,6 +57,7 @@ class Entries:
             raise ListRefused(f"line {line}: the list expands past the limit of {MAX_ENTRIES:,} problems")
 
     def add(self, problem: Problem) -> None:
+        """Adds a problem that is known to be valid."""
         self._listed += 1
         self._problems[problem] = None
 
@@ -65,10 +84,17 @@ class Entries:
         self._listed += 1
         self._unsupported.append(_unsupported({}, reason, line))
 
-    def listing(self, source_format: str) -> Listing:
+    def listing(self) -> Listing:
+        """All that was found. Raises InputError if that is no entry."""
+        formats = " and ".join(self._formats) or "a log"
         if not self._listed:
-            raise InputError(f"reads as {source_format}, but lists no problems")
-        return Listing(source_format, tuple(self._problems), tuple(self._unsupported), self._listed)
+            raise InputError(f"reads as {formats}, but lists no problems")
+        if self.user_type and not self._used_type:
+            self.remark(f"the type {self.user_type} is not used, since the file gives its own")
+        remarks = [
+            f"{text}: {some_of(items, 30)}" if items else text for text, items in self._remarks.items()
+        ]
+        return Listing(formats, (*self._problems,), (*self._unsupported,), self._listed, (*remarks,))
 
 
 def _unsupported(fields: Fields, reason: str, line: int) -> Unsupported:

@@ -10,11 +10,19 @@ from gemmcheck.problems.type_names import OCP, bits_of, parse_format
 
 Reader = Callable[[str, Any], Any]
 
-_SCALINGS = {"scalar": SCALAR, "vector": VECTOR, "mx": MX, "nvfp4": NVFP4}
+# By our names, and by hipblaslt-bench's.
+SCALE_MODES = {
+    **dict.fromkeys(("none", "0", "false")),
+    **dict.fromkeys(("scalar", "1", "true", "s"), SCALAR),
+    **dict.fromkeys(("vector", "2", "v"), VECTOR),
+    **dict.fromkeys(("mx", "3", "1001"), MX),
+    **{"4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "nvfp4": NVFP4, "6": NVFP4},
+}
 _SCALING_KEYS = ("format", "rows", "block")
 
 
 def element(what: str, value: object) -> str:
+    """Our name for the format that a value spells."""
     return parse_format(values.text(what, value))
 
 
@@ -35,9 +43,9 @@ def _optional(read: Reader) -> Reader:
     return lambda what, value: None if value is None or str(value).lower() == "none" else read(what, value)
 
 
-def _scaling(what: str, value: object) -> Scaling:
+def _scaling(what: str, value: object) -> Scaling | None:
     if not isinstance(value, dict):
-        return values.choice(what, value, _SCALINGS)
+        return values.choice(what, value, SCALE_MODES)
     for key in value:
         if key not in _SCALING_KEYS:
             raise unknown_name(f"{what} key", key, _SCALING_KEYS)

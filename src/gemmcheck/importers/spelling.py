@@ -10,16 +10,16 @@ _TERM_NAME = re.compile(
     r"|(^|_)(c_in|c_input|(compute|reduction)(_d?type|_mode)?)$|scale[abcdsv]*(_|$)"
 )
 # Endings of names that describe or measure a term, and don't give one.
-_ABOUT_A_TERM = re.compile(
+ABOUT_A_TERM = re.compile(
     r"(?<!activation)(?<!act)(?<!compute)(?<!reduction)_(d?type|format|shape)$"
-    r"|_(time|[mnu]s|bytes|[kmg]i?b|mem|memory|size|[gt]?flops|err|error)$"
+    r"|_(time|[mnu]s|bytes|[kmg]i?b|mem|memory|size|[gt]?flops|err|error|id)$"
 )
 
 
 def looks_like_term(name: str) -> bool:
     """Whether a name suggests a part of the operation, as scaleA, weight_scale, fc1.bias and bais do."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name[-200:]).lower())
-    if _ABOUT_A_TERM.search(joined := "_".join(words)):
+    if ABOUT_A_TERM.search(joined := "_".join(words)):
         return False
     return bool(_TERM_NAME.search(joined) or any(misspelt(word, _TERM_WORDS) for word in words))
 

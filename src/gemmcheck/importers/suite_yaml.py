@@ -20,7 +20,7 @@ _LIST_VALUED = ("size", "activation_args")
 
 
 def read_suite(document: Keys, entries: Entries) -> None:
-    """A suite is typed for us, so a mistake in it is an error, and never an unsupported entry."""
+    """Adds a suite's problems. A mistake in it raises InputError, and is never an unsupported entry."""
     _check_keys(document, ("problems",))
     listed = document.get("problems")
     if not isinstance(listed, list) or not all(isinstance(entry, Keys) for entry in listed):
@@ -78,6 +78,9 @@ def _size_parts(value: object) -> list[str]:
 def _fields(key: str, value: Any) -> Fields:
     if key == "type":
         return parse_type(values.text(key, value))
+    for item in value if key == "size" and isinstance(value, list) else [value]:
+        if key != "seed" and isinstance(item, str) and re.fullmatch(r"0\d\d", item):
+            raise InputError(f"{key} has the item {item}; a comma separates items, so write 4096 for 4,096")
     if key != "size":
         return {key: READERS[key](key, value)}
     sizes = value if isinstance(value, list) else _size_parts(value)

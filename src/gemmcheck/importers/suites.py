@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gemmcheck import bundle
 from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.formats.raw import open_text
 from gemmcheck.importers.detect import read_listing
 from gemmcheck.importers.listing import Listing
 
@@ -11,11 +12,12 @@ MAX_FILE_BYTES = 512 << 20
 
 
 def shipped_suites() -> dict[str, Path]:
+    """The file of each suite that ships with gemmcheck, by name."""
     return {path.stem: path for path in sorted((bundle.ROOT / "config" / "suites").glob("*.yaml"))}
 
 
 def suite_path(name_or_path: str) -> Path:
-    """A shipped suite's name wins over a file of the same name, which `./NAME` reaches."""
+    """A suite's file. A shipped suite's name wins over a file of that name, which `./NAME` reaches."""
     shipped = shipped_suites()
     if name_or_path.lower() in shipped:
         return shipped[name_or_path.lower()]
@@ -32,7 +34,7 @@ def load_suite(name_or_path: str, *, default_type: str | None = None) -> Listing
     """
     try:
         path = suite_path(name_or_path).expanduser()
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with open_text(path) as file:
             source = file.read(MAX_FILE_BYTES + 1)
     except (OSError, RuntimeError) as error:
         raise InputError(f"{name_or_path}: {getattr(error, 'strerror', error)}") from None

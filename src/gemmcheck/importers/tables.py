@@ -1,87 +1,133 @@
-"""CSV files with a row per problem: a plain list of m, n, k and type, or one of aiter's."""
+"""Tables with a row per problem, with any usual separator: a plain one, aiter's, or hipblaslt-bench's."""
 
-from collections.abc import Callable
-from difflib import get_close_matches
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
-from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.importers import values
-from gemmcheck.importers.aiter import fill_from_aiter, is_aiter
-from gemmcheck.importers.bench_log import row_settings
-from gemmcheck.importers.bench_settings import fill_from_settings
-from gemmcheck.importers.delimited import Table
+from gemmcheck.errors import InputError
+from gemmcheck.importers import aiter
+from gemmcheck.importers.bench_options import BenchOptions, is_bench_option, is_incidental, options_of
+from gemmcheck.importers.columns import column_name, key_of, require_harmless
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.named_fields import FORMAT_KEYS, READERS, usual_bias
-from gemmcheck.problems.type_names import Fields, parse_type
+from gemmcheck.importers.table_rows import fill_from_aiter, fill_from_plain
 
-Row = dict[str, str]  # the cells that hold something, by column
-
-_SYNONYMS = {
-    **dict.fromkeys(("dtype", "datatype", "data_type", "precision", "in_dtype", "input_type"), "type"),
-    **dict.fromkeys(("b", "batches", "batch_count", "batch_size"), "batch"),
-    **dict.fromkeys(("outdtype", "out_dtype", "out_type", "output_type", "output_dtype"), "d_format"),
-    **{f"{matrix}_{word}": f"{matrix}_format" for matrix in "abd" for word in ("type", "dtype")},
-    **{"trans_a": "transa", "trans_b": "transb", "trans": "layout", "transpose": "layout"},
-}
-_COLUMNS = ("type", "transa", "transb", *READERS)
-_TRANSPOSED = {"0": "N", "false": "N", "1": "T", "true": "T"}
+_SIZE_COLUMN = re.compile(r"([,;\t|])(?:\"|[^\S\t])*[mnk](?:\"|[^\S\t])*\1", re.IGNORECASE)
+# hipblaslt-bench prints its header and rows among other lines, and after any prefix that a log adds.
+_BENCH_HEADER = re.compile(
+    r"(?:(?<=function,)|(?<![,;\t|\"])(?<![,;\t|] ))\"?transA\"? *[,;\t] *\"?transB", re.IGNORECASE
+)
+BENCH_ROW = re.compile(r"(?<!\w)\"?[NTC]\"? *([,;\t]) *\"?[NTC]\"? *\1 *\"?\d", re.IGNORECASE)
+_SIZES_IN_TEXT = re.compile(r"(?<![\w.:/-])\d+(?:[\s,;|x×]+(?:\w ?= ?)?\d+){2}(?![:\d])|^\d")
+_NUMBER = re.compile(r"[-+]?\d[\d.,'_\s]*")
 
 
-def read_table(table: Table, file_name: str, entries: Entries) -> str:
-    """Reads the rows, and returns the name of the format that they were taken for."""
-    if is_aiter(table.columns, file_name):
-        _read_rows(table, table.columns, entries, partial(fill_from_aiter, file_name, entries))
-        return "aiter CSV"
-    if {"d_type", "compute_type"} <= set(table.columns):
-        _read_rows(table, table.columns, entries, _fill_from_bench)
-        return "hipblaslt-bench table"
-    columns = [_SYNONYMS.get(name, name) for name in table.columns]
-    for name in columns:
-        if name not in _COLUMNS and get_close_matches(name, _COLUMNS, cutoff=0.75):
-            raise InputError(f"line {table.header_line}: {unknown_name('column', name, _COLUMNS)}")
-    _read_rows(table, columns, entries, partial(_fill_from_plain, entries))
-    return "CSV"
+def cells_of(lines: Iterable[str], separator: str) -> tuple[list[str], int]:
+    """The first row's cells without the empty ones at its end, and how many lines it takes."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    try:
+        cells = [cell.strip() for cell in next(reader)]
+    except csv.Error as error:
+        raise InputError(str(error)) from None
+    if reader.line_num > 1 and any(re.search(rf"\n.*\d *[{separator}] *\d", cell) for cell in cells):
+        raise InputError("a quotation mark is not closed")
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells, reader.line_num
 
 
-def _read_rows(
-    table: Table, columns: list[str], entries: Entries, fill: Callable[[Row, Fields], None]
-) -> None:
-    for name in _COLUMNS:
-        if columns.count(name) > 1:
-            raise InputError(f"line {table.header_line}: more than one column gives {name}")
-    for line, cells in table.rows():
-        row = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}
-        if len(cells) > len(columns):
-            entries.refuse(line, f"the row has {len(cells)} cells, and its header {len(columns)}")
-        elif missing := [name for name in "mnk" if name not in row]:
-            entries.refuse(line, f"the row has no {missing[0]}")
+def header_in(line: str) -> tuple[list[str], str] | None:
+    """The column names and their separator, if the line names m, n and k."""
+    if not (size := _SIZE_COLUMN.search(line)) or len(line) >= csv.field_size_limit():
+        return None
+    start = _BENCH_HEADER.search(line)
+    names = [column_name(cell) for cell in cells_of([line[start.start() if start else 0 :]], size[1])[0]]
+    return (names, size[1]) if {"m", "n", "k"} <= set(names) else None
+
+
+class Table:
+    """A header, and the reader of the rows below it. `stated` is the format that the file names, if any."""
+
+    def __init__(
+        self, names: list[str], separator: str, first_row: str, stated: str | None, entries: Entries
+    ) -> None:
+        if "operationkind" in names:
+            raise InputError("the CUTLASS profiler's CSV is not supported")
+        self.names, self.separator, self._entries = names, separator, entries
+        self._sums: Counter[str] = Counter()
+        meant = {name: key for name in names if (key := key_of(name))}
+        self.is_bench = not stated and {"d_type", "compute_type"} <= set(names)
+        self.is_bench &= all(map(is_bench_option, meant))
+        self.is_bench_output = self.is_bench and names[:2] == ["transa", "transb"]
+        self._fill = partial(fill_from_plain, entries)
+        if self.is_bench:
+            entries.found("hipblaslt-bench output")
+            meant = {name: name for name in names if is_bench_option(name)}
+        elif stated == "aiter" or (
+            not stated and aiter.is_aiter(names, meant.values(), entries.file_name, first_row)
+        ):
+            entries.found("aiter CSV (row-major, so m is N and n is M)")
+            meant |= {name: name for name in aiter.COLUMNS}
+            self._fill = partial(fill_from_aiter, entries.file_name, entries)
         else:
-            entries.read(line, tuple(cells), partial(fill, row))
+            entries.found("CSV")
+        self._keys = [meant.get(name, "") for name in names]
+        for name, key in zip(names, self._keys, strict=True):
+            if key and self._keys.count(key) > 1:
+                raise InputError(f"more than one column gives {key}")
+            if name and not key:
+                if not (self.is_bench and is_incidental(name)):
+                    require_harmless(name, self._keys)
+                entries.remark("ignored columns", name)
 
+    def has_sizes(self, line: str) -> bool:
+        """Whether the line is a row with numbers for m, n and k."""
+        if self.is_bench_output or len(line) >= csv.field_size_limit():
+            return False
+        row = dict(zip(self._keys, cells_of([line], self.separator)[0], strict=False))
+        return all(_NUMBER.fullmatch(row.get(size, "")) for size in "mnk")
 
-def _fill_from_bench(row: Row, fields: Fields) -> None:
-    if "d_type" not in row:
-        raise InputError("the row has no d_type")
-    fill_from_settings(row_settings(list(row), list(row.values())), fields)
+    def read(self, cells: list[str], line: int, has_sizes: bool) -> BenchOptions | None:
+        """Adds a row to the entries, unless it is blank, a comment, a caption or a sum.
 
+        A row of hipblaslt-bench's is returned instead, since it may only repeat a command.
+        """
+        row = {key: cell for key, cell in zip(self._keys, cells, strict=False) if key and cell}
+        filled = [cell for cell in cells if cell.strip("-:= ")]
+        if not filled:
+            return None
+        if self._is_aside(row, filled, has_sizes):
+            self._entries.remark("passed over lines", str(line))
+        elif len(cells) > len(self.names) or (self.is_bench_output and len(cells) < len(self.names)):
+            self._entries.refuse(line, f"the row has {len(cells)} cells, and its header {len(self.names)}")
+        elif missing := [key for key in ("m", "n", "k", "d_type") if key in self._keys and key not in row]:
+            self._entries.refuse(
+                line, f"the row has no {missing[0]}, if {self.separator!r} separates its cells"
+            )
+        elif name := self._stray_layout(row, cells):
+            self._entries.refuse(line, f"the column {name!r} seems to hold a layout; name it layout")
+        elif self.is_bench:  # whose early versions print one type for all four matrices
+            return options_of([("precision", row.get("precision", row["d_type"])), *row.items()])
+        else:
+            self._sums.update(
+                {size: int(row[size]) for size in "mnk" if re.fullmatch(r"\d{1,18}", row[size])}
+            )
+            self._entries.read(line, (self._fill.func, *row.items()), partial(self._fill, row))
+        return None
 
-def _fill_from_plain(entries: Entries, row: Row, fields: Fields) -> None:
-    fields.update({name: values.whole(name, row[name]) for name in ("m", "n", "k", "batch") if name in row})
-    if "type" in row:
-        fields.update(parse_type(values.text("type", row["type"])))
-    elif not row.keys() >= FORMAT_KEYS:
-        fields.update(entries.default_type(f"the row {row['m']}×{row['n']}×{row['k']} has no type"))
-    named_layout = fields.get("layout") if "type" in row else None
-    fields.update(
-        {name: READERS[name](name, row[name]) for name in READERS if name in row and name != "bias"}
-    )
-    if not values.is_off(bias := row.get("bias")):
-        just_on = str(bias).lower() in ("true", "yes", "1")
-        fields["bias"] = usual_bias(fields["d_format"]) if just_on else READERS["bias"]("bias", bias)
-    if "transa" in row or "transb" in row:
-        a, b = (
-            _TRANSPOSED.get(cell.lower(), cell) for cell in (row.get("transa", "N"), row.get("transb", "N"))
-        )
-        fields["layout"] = values.layout(a, b, fields["a_format"])
-    if named_layout and named_layout != fields["layout"]:
-        raise InputError(f"the type says {named_layout}, and the layout {fields['layout']}")
+    def _stray_layout(self, row: dict[str, str], cells: list[str]) -> str | None:
+        """The ignored column, if any, that holds a row's only word of transposes."""
+        if row.keys() & {"layout", "transa", "transb"} or re.search("_[NT]{2}", row.get("type", "").upper()):
+            return None
+        ignored = (each for each in zip(self.names, self._keys, cells, strict=False) if not each[1])
+        return next((name for name, _, cell in ignored if cell in ("NT", "TN", "TT")), None)
+
+    def _is_aside(self, row: dict[str, str], filled: list[str], has_sizes: bool) -> bool:
+        if re.fullmatch("total:?", filled[0], re.IGNORECASE):
+            is_sum = all(row.get(size) == str(self._sums[size]) for size in "mnk")
+            return not has_sizes or (is_sum and all(map(_NUMBER.fullmatch, filled[1:])))
+        if filled[0].startswith("#"):  # a comment, but not a label such as #1, or a spreadsheet's #N/A
+            is_label = has_sizes and not self._keys[0]
+            return not is_label and not re.fullmatch(r"#[A-Z/0]+[!?]?", filled[0])
+        return len(filled) == 1 and not _SIZES_IN_TEXT.search(filled[0])

@@ -9,8 +9,14 @@ from typing import Any
 from gemmcheck.errors import InputError
 from gemmcheck.importers import values
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.tensile_operation import Epilogue, Run, directions, fill_from_tensile, is_on
-from gemmcheck.importers.tensile_sizes import Sizes, read_sizes
+from gemmcheck.importers.tensile_operation import (
+    ClientSettings,
+    EpilogueChoice,
+    directions,
+    fill_from_tensile,
+    is_on,
+)
+from gemmcheck.importers.tensile_sizes import SizeGrid, read_sizes
 from gemmcheck.problems.type_names import FNUZ, OCP, fp8_flavour
 
 # For alpha and beta. The random modes 3, 16 and 21 allow any value, so they keep the default.
@@ -35,10 +41,11 @@ class _Group:
 
 
 def read_benchmark(document: Mapping[str, Any], entries: Entries) -> None:
+    """Adds the problems that a benchmark configuration runs."""
     settings = values.keys("GlobalParameters", document.get("globalparameters"))
     both = _mode(settings, "DataInitTypeAB", 3)
     arguments = values.items("DataInitValueActivationArgs", settings.get("datainitvalueactivationargs"))
-    run = Run(
+    client = ClientSettings(
         _benchmark_fp8(document, settings),
         alpha=_factor(settings, "DataInitTypeAlpha"),
         beta=_factor(settings, "DataInitTypeBeta"),
@@ -48,10 +55,11 @@ def read_benchmark(document: Mapping[str, Any], entries: Entries) -> None:
         activation_args=tuple(values.number("an activation argument", item) for item in arguments)
         or (2.0, 2.0),
     )
-    _read_groups(list(_benchmark_groups(document)), run, entries)
+    _read_groups(list(_benchmark_groups(document)), client, entries)
 
 
 def read_logic(document: Any, entries: Entries) -> None:
+    """Adds a problem for each row of a library logic's exact table."""
     if isinstance(document, list):
         document = {name: document[at] for at, name in _LOGIC_POSITIONS.items() if at < len(document)}
     if "exactlogic" not in document:
@@ -67,7 +75,7 @@ def read_logic(document: Any, entries: Entries) -> None:
     ]
     sizes = [(_line(row), "exact", row[0]) for row in rows if row]
     group = _Group(values.keys("ProblemType", document.get("problemtype")), {}, sizes)
-    _read_groups([group], Run(fp8_flavour(str(architecture))), entries)
+    _read_groups([group], ClientSettings(fp8_flavour(str(architecture))), entries)
     if document.get("rangelogic"):
         entries.refuse(_line(document["rangelogic"]), "range logic lists bounds on sizes, and no problems")
 
@@ -124,18 +132,18 @@ def _benchmark_groups(document: Mapping[str, Any]) -> Iterator[_Group]:
             yield _Group(values.keys("ProblemType", problem[0]), lists, sizes)
 
 
-def _read_groups(groups: list[_Group], run: Run, entries: Entries) -> None:
+def _read_groups(groups: list[_Group], client: ClientSettings, entries: Entries) -> None:
     """Counts everything before it expands anything, so that too long a list is refused at once."""
     planned = [(group, *_plan(group, entries)) for group in groups]
     for group, epilogues, listed in planned:
         operation = repr(group.problem_type)
         for line, sizes in listed:
             for size, epilogue in product(sizes, epilogues):
-                fill = partial(fill_from_tensile, group.problem_type, run, epilogue, size)
+                fill = partial(fill_from_tensile, group.problem_type, client, epilogue, size)
                 entries.read(line, (operation, epilogue, *size.items()), fill)
 
 
-def _plan(group: _Group, entries: Entries) -> tuple[list[Epilogue], list[tuple[int, Sizes]]]:
+def _plan(group: _Group, entries: Entries) -> tuple[list[EpilogueChoice], list[tuple[int, SizeGrid]]]:
     biases, activations, per_column = _biases(group), _activations(group), _per_column(group)
     batched = is_on(group.problem_type, "Batched")
     listed = []
@@ -150,7 +158,7 @@ def _plan(group: _Group, entries: Entries) -> tuple[list[Epilogue], list[tuple[i
             entries.expect(sizes.count * len(biases) * len(activations) * len(per_column), line)
             listed.append((line, sizes))
     combinations = product(biases, activations, per_column) if listed else ()
-    return [Epilogue(*combination) for combination in combinations], listed
+    return [EpilogueChoice(*combination) for combination in combinations], listed
 
 
 def _biases(group: _Group) -> list[str | None]:

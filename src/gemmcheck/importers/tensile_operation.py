@@ -24,17 +24,16 @@ _REFUSED = {
     "usegateresidual": "the gate residual is not supported",
     "fusedgemma2a": "a fused all-to-all is not supported",
     "scaleblocksizea": "block-dequantised weights are not supported",
-    "setconststridebias": "a bias per batch is not supported",
     **dict.fromkeys(("complexconjugatea", "complexconjugateb"), "conjugate transposes are not supported"),
     **dict.fromkeys(("mirrordimsa", "mirrordimsb"), "mirrored dimensions are not supported"),
 }
 _SCALE_AB = {"scalar": SCALAR, "true": SCALAR, "1": SCALAR, "vector": VECTOR}
-_DIRECTIONS = {"false": 0, "true": 1, "0": 0, "1": 1, "2": 2, "3": 3}  # bits: per row, per column
+_DIRECTIONS = {"false": 0, "true": 1, "0": 0, "1": 1, "2": 2, "3": 3}
 _INTEGERS = ("i8", "i32")
 
 
 @dataclass(frozen=True)
-class Run:
+class ClientSettings:
     """What the client adds to a ProblemType."""
 
     fp8: Mapping[str, str]  # what the letters F8 and B8 mean; empty if the device decides
@@ -45,7 +44,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Epilogue:
+class EpilogueChoice:
     """One combination from the lists that multiply out."""
 
     bias: str | None
@@ -54,28 +53,35 @@ class Epilogue:
 
 
 def is_on(problem_type: Mapping[str, Any], key: str, default: str = "false") -> bool:
+    """Whether a switch of the ProblemType is set."""
     return values.switch(key, problem_type.get(key.lower(), default))
 
 
 def directions(problem_type: Mapping[str, Any], key: str) -> int:
+    """The directions that a vector may run in, as bits: 1 for per row, 2 for per column."""
     return values.choice(key, problem_type.get(key.lower(), "0"), _DIRECTIONS)
 
 
 def fill_from_tensile(
-    problem_type: Mapping[str, Any], run: Run, epilogue: Epilogue, size: Mapping[str, int], fields: Fields
+    problem_type: Mapping[str, Any],
+    client: ClientSettings,
+    epilogue: EpilogueChoice,
+    size: Mapping[str, int],
+    fields: Fields,
 ) -> None:
+    """Sets the fields of the problem that a ProblemType gives at one size."""
     fields.update({name: size[name] for name in ("m", "n", "k", "batch") if name in size})
     transposed = (is_on(problem_type, "TransposeA"), is_on(problem_type, "TransposeB", default="true"))
     fields["layout"] = "".join("NT"[flag] for flag in transposed)
-    fields.update(_types(problem_type, run))
+    fields.update(_types(problem_type, client))
     fields.update(a_scale=_scale(problem_type, "a"), b_scale=_scale(problem_type, "b"))
     for key, reason in _REFUSED.items():
         if not values.is_off(problem_type.get(key)):
             raise InputError(reason)
     if str(problem_type.get("operationtype", "gemm")).lower() != "gemm":
         raise InputError("the OperationType is not GEMM")
-    fields.update(_epilogue(problem_type, run, epilogue))
-    fields["recipe"] = run.recipe if recipe_fits(run.recipe, fields["a_format"]) else "uniform"
+    fields.update(_epilogue(problem_type, client, epilogue))
+    fields["recipe"] = client.recipe if recipe_fits(client.recipe, fields["a_format"]) else "uniform"
     asked = {name: value for name, value in size.items() if name not in fields} | _fixed_strides(problem_type)
     fields.update(padded_storage(fields, asked, keep_strides=True))
 
@@ -91,10 +97,10 @@ def _operands(what: str, value: object, fp8: Mapping[str, str]) -> tuple[str, st
     return fp8.get(a, a), fp8.get(b, b)
 
 
-def _types(problem_type: Mapping[str, Any], run: Run) -> Fields:
+def _types(problem_type: Mapping[str, Any], client: ClientSettings) -> Fields:
     def named(*keys: str, side: int = 0) -> str:
         key = next((key for key in keys if key.lower() in problem_type), "DataType")
-        return _operands(key, problem_type.get(key.lower()), run.fp8)[side]
+        return _operands(key, problem_type.get(key.lower()), client.fp8)[side]
 
     a, b = named("DataTypeA", "MacDataTypeA"), named("DataTypeB", "MacDataTypeB", side=1)
     multiplied_as = (named("MacDataTypeA"), named("MacDataTypeB", side=1))
@@ -118,33 +124,35 @@ def _scale(problem_type: Mapping[str, Any], side: str) -> Scaling | None:
     return None if values.is_off(mode) else values.choice("UseScaleAB mode", mode, _SCALE_AB)
 
 
-def _epilogue(problem_type: Mapping[str, Any], run: Run, epilogue: Epilogue) -> Fields:
+def _epilogue(problem_type: Mapping[str, Any], client: ClientSettings, epilogue: EpilogueChoice) -> Fields:
     bias, alpha_vector = directions(problem_type, "UseBias"), directions(problem_type, "UseScaleAlphaVec")
     if any(allowed and not allowed & (2 if epilogue.per_column else 1) for allowed in (bias, alpha_vector)):
         raise InputError("a bias and an alpha vector in different directions are not supported")
+    if bias and problem_type.get("setconststridebias") not in (None, [], [["2", "0"]]):  # 0 shares one bias
+        raise InputError("a bias per batch is not supported")
     if bias and epilogue.bias is None:
         raise InputError("UseBias is set, but no bias type is listed")
     scale_cd = is_on(problem_type, "UseScaleCD")
-    return _activation(problem_type, run, epilogue.activation) | {
-        "alpha": run.alpha,
-        "beta": run.beta if is_on(problem_type, "UseBeta", default="true") else 0.0,
+    return _activation(problem_type, client, epilogue.activation) | {
+        "alpha": client.alpha,
+        "beta": client.beta if is_on(problem_type, "UseBeta", default="true") else 0.0,
         "alpha_vector": bool(alpha_vector),
-        "bias": _operands("the bias type", epilogue.bias, run.fp8)[0] if bias else None,
+        "bias": _operands("the bias type", epilogue.bias, client.fp8)[0] if bias else None,
         "bias_per_column": epilogue.per_column,
         "c_scale": scale_cd,
         "d_scale": scale_cd,
     }
 
 
-def _activation(problem_type: Mapping[str, Any], run: Run, name: str) -> Fields:
+def _activation(problem_type: Mapping[str, Any], client: ClientSettings, name: str) -> Fields:
     if name == "none":
         return {}
     working_type = _operands(
-        "the activation's type", problem_type.get("activationcomputedatatype", "S"), run.fp8
+        "the activation's type", problem_type.get("activationcomputedatatype", "S"), client.fp8
     )[0]
     if bits_of(working_type) < 32:
         raise InputError(f"an activation computed in {working_type} is not supported")
-    arguments = {"swish": run.activation_args[:1], "clamp": run.activation_args[:2]}
+    arguments = {"swish": client.activation_args[:1], "clamp": client.activation_args[:2]}
     return {"activation": "swish" if name == "silu" else name, "activation_args": arguments.get(name, ())}
 
 

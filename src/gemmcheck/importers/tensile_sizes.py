@@ -15,7 +15,7 @@ _EXACT_KEYS = ("sizes", "count", "stridesa", "stridesb", "stridesc", "stridesd")
 
 
 @dataclass(frozen=True)
-class Sizes:
+class SizeGrid:
     """Every combination of some values for each index."""
 
     axes: dict[str, Sequence[int]]
@@ -32,14 +32,15 @@ class Sizes:
             yield size | {name: size[source] for name, source in self.copies.items()}
 
 
-def read_sizes(kind: str, given: Any, *, batched: bool) -> Sizes:
+def read_sizes(kind: str, given: Any, *, batched: bool) -> SizeGrid:
+    """The sizes of one Exact or Range item."""
     indices = ("m", "n", "batch", "k") if batched else ("m", "n", "k")
     if kind == "range":
         return _range(given, indices)
     if kind != "exact":
         raise unknown_name("kind of size", kind, ("Exact", "Range"))
     size = _exact_mapping(given, indices) if isinstance(given, dict) else _exact(given, indices)
-    return Sizes({name: (value,) for name, value in size.items()}, {})
+    return SizeGrid({name: (value,) for name, value in size.items()}, {})
 
 
 def _exact(given: Any, indices: tuple[str, ...]) -> dict[str, int]:
@@ -66,11 +67,11 @@ def _exact_mapping(given: dict[str, Any], indices: tuple[str, ...]) -> dict[str,
     return size
 
 
-def _range(given: Any, indices: tuple[str, ...]) -> Sizes:
+def _range(given: Any, indices: tuple[str, ...]) -> SizeGrid:
     names = indices + _LEADING
     if not isinstance(given, list) or not 0 < len(given) <= len(names):
         raise InputError(f"a range has an item for each of {', '.join(indices)}")
-    # Sizes that are left out copy m.
+    # SizeGrid that are left out copy m.
     items = dict.fromkeys(indices, "0") | dict(zip(names, given, strict=False))
     axes = {name: _steps(name, item) for name, item in items.items() if isinstance(item, list)}
     copies: dict[str, str] = {}
@@ -81,7 +82,7 @@ def _range(given: Any, indices: tuple[str, ...]) -> Sizes:
                 f"{name} copies index {items[name]}, which has no sizes; one size is written [128]"
             )
         copies[name] = copies.get(source, source)
-    return Sizes(axes, copies)
+    return SizeGrid(axes, copies)
 
 
 def _steps(name: str, item: list[Any]) -> Sequence[int]:

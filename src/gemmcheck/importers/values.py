@@ -18,6 +18,7 @@ _OFF = re.compile(r"false|no|off|none|-?0(?:[.,]0*)?", re.IGNORECASE)
 
 
 def text(what: str, value: object) -> str:
+    """One short value, without the spaces around it. `what` names it in errors, here and below."""
     if value is None:
         raise InputError(f"{what} has no value")
     if not isinstance(value, str) or len(value) > _LONGEST:
@@ -26,7 +27,7 @@ def text(what: str, value: object) -> str:
 
 
 def whole(what: str, value: object) -> int:
-    """Also takes a spreadsheet's 128.0 and 4,096, but not 1.000, which may be one or a thousand."""
+    """A whole number. Takes a spreadsheet's 128.0 and 4,096, but not 1.000, which may be 1 or 1000."""
     spelt = text(what, value)
     if match := _WHOLE.fullmatch(spelt):
         return int(match[1])
@@ -36,6 +37,7 @@ def whole(what: str, value: object) -> int:
 
 
 def number(what: str, value: object) -> float:
+    """A finite number."""
     if not math.isfinite(result := bound(what, value)):
         raise InputError(f"{what} must be finite, not {value!r}")
     return result
@@ -65,6 +67,7 @@ def choice(what: str, value: object, meanings: Mapping[str, T]) -> T:
 
 
 def switch(what: str, value: object) -> bool:
+    """Whether a value says true, yes, on or 1, and not their opposites."""
     return choice(f"{what} setting", value, _SWITCH)
 
 

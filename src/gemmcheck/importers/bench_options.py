@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.importers import values
 from gemmcheck.importers.leading_dimensions import padded_storage
-from gemmcheck.importers.named_fields import element, usual_bias
-from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
+from gemmcheck.importers.named_fields import SCALE_MODES, element, usual_bias
+from gemmcheck.problems.problem import STORAGE_FIELDS, Scaling
 from gemmcheck.problems.recipe_names import recipe_fits
 from gemmcheck.problems.type_names import Fields, bits_of, type_fields
 
 # Options in lower case and without dashes, each with its value. A bare switch has the value "1".
-Settings = tuple[tuple[str, str], ...]
+BenchOptions = tuple[tuple[str, str], ...]
 
 STRAY = "stray words"  # stands for the option's name, where a command has words that follow none
 
@@ -28,7 +28,7 @@ _DEFAULTS = {
     **dict.fromkeys(("scalea", "scaleb", "scalec", "scaled", "scalealpha_vector", "bias_vector"), "0"),
     **{"any_stride": "0", "bias_stride": "0"},
 }
-_REFUSED = {
+REFUSED = {
     "grouped_gemm": "grouped GEMM is not supported",
     "gradient": "gradients are not supported",
     "use_e": "the auxiliary output E is not supported",
@@ -38,8 +38,8 @@ _REFUSED = {
     **dict.fromkeys(("yaml", "data"), "the problems are in another file; name that file instead"),
 }
 _TYPES = ("a_type", "b_type", "c_type", "d_type", "compute_input_typea", "compute_input_typeb")
-_KNOWN = frozenset((*_DEFAULTS, *_REFUSED, *_TYPES, *STORAGE_FIELDS))
-# Options that choose, time, feed or report the kernel, and leave D as it is.
+_KNOWN = frozenset((*_DEFAULTS, *REFUSED, *_TYPES, *STORAGE_FIELDS))
+# Options that choose, time, feed or report the kernel.
 _INCIDENTAL = re.compile(
     r"[ijv]|verify|device|hmm|wgm|splitk|lde|stride_e|aux_type|scale_type|bias_source|c_equal_d|batch_mode"
     r"|call_count|function_filter|(use_ext|gsu|wgm|swizzle|log_|print_|dump_|adaptive|norm_|unit_|allclose).*"
@@ -49,52 +49,56 @@ _INCIDENTAL = re.compile(
 
 # Each with its accumulator, and what f32 inputs are multiplied as.
 _COMPUTE_TYPES = {
-    **dict.fromkeys(("f32_r", "s"), ("f32", None)),
-    **dict.fromkeys(("xf32_r", "x"), ("f32", "tf32")),
-    **dict.fromkeys(("f32_bf16_r", "f32_fast_bf16_r"), ("f32", "bf16")),
-    **dict.fromkeys(("f32_f16_r", "f32_fast_f16_r"), ("f32", "f16")),
-    **dict.fromkeys(("f64_r", "d"), ("f64", None)),
-    **{"i32_r": ("i32", None), "f16_r": ("f16", None), "f32_c": ("c64", None), "f64_c": ("c128", None)},
+    **dict.fromkeys(("f32", "s", "fp32", "float32", "float"), ("f32", None)),
+    **dict.fromkeys(("xf32", "x", "tf32"), ("f32", "tf32")),
+    **dict.fromkeys(("f32_bf16", "f32_fast_bf16"), ("f32", "bf16")),
+    **dict.fromkeys(("f32_f16", "f32_fast_f16"), ("f32", "f16")),
+    **dict.fromkeys(("f64", "d"), ("f64", None)),
+    **{"i32": ("i32", None), "f16": ("f16", None), "f32_c": ("c64", None), "f64_c": ("c128", None)},
 }
 _SWIZZLED = "1001"
-_SCALE_MODES = {
-    **dict.fromkeys(("0", "false", "none")),
-    **dict.fromkeys(("1", "true", "s", "scalar"), SCALAR),
-    **dict.fromkeys(("2", "v", "vector"), VECTOR),
-    **{"3": MX, _SWIZZLED: MX, "4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "6": NVFP4},
-}
 _REPRODUCIBLE = ("hpl", "rand_int", "trig_float")
 
 
-def settings_of(options: Iterable[tuple[str, str]], *, strict: bool = True) -> Settings:
-    """The options that bear on D. Unless `strict`, those that we don't know are left out too."""
-    named = ((_SYNONYMS.get(name.lower(), name.lower()), value.strip()) for name, value in options)
+def options_of(pairs: Iterable[tuple[str, str]]) -> BenchOptions:
+    """The options that bear on D, and those that may, since we don't know them."""
+    named = ((_SYNONYMS.get(name.lower(), name.lower()), value.strip()) for name, value in pairs)
     return tuple(
         (name, value)
         for name, value in named
-        if name in _KNOWN or (strict and not _INCIDENTAL.fullmatch(name[:80]) and not values.is_off(value))
+        if name in _KNOWN or name == STRAY or not (is_incidental(name) or values.is_off(value))
     )
 
 
-def fill_from_settings(settings: Settings, fields: Fields) -> None:
-    """Sets sizes and types first, so that an entry refused later can still be described."""
-    options = _DEFAULTS | dict(settings)
+def is_bench_option(name: str) -> bool:
+    """Whether this option, in lower case and without dashes, is one of the bench's that bear on D."""
+    return _SYNONYMS.get(name, name) in _KNOWN
+
+
+def is_incidental(name: str) -> bool:
+    """Whether this option leaves D as it is."""
+    return _INCIDENTAL.fullmatch(name[:80]) is not None
+
+
+def fill_from_options(given: BenchOptions, fields: Fields) -> None:
+    """Sets a problem's fields: sizes and types first, so that an entry refused later can be described."""
+    options = _DEFAULTS | dict(given)
     fields.update({name: values.whole(name, options[name]) for name in "mnk"})
     fields["batch"] = values.whole("batch_count", options["batch_count"])
     fields.update(_types(options))
     fields["layout"] = values.layout(options["transa"], options["transb"], fields["a_format"])
     fields.update(a_scale=_scale("scaleA", options["scalea"]), b_scale=_scale("scaleB", options["scaleb"]))
-    _refuse(settings, options)
-    fields.update(_epilogue(options, fields), recipe=_recipe(options, dict(settings), fields))
+    _refuse(given, options)
+    fields.update(_epilogue(options, fields), recipe=_recipe(options, dict(given), fields))
     asked = {name: values.whole(name, options[name]) for name in STORAGE_FIELDS if name in options}
     fields.update(
         padded_storage(fields, asked, keep_strides=values.switch("any_stride", options["any_stride"]))
     )
 
 
-def scale_layout_of(settings: Settings) -> str | None:
-    """How the bench holds the block scales, if not plainly."""
-    modes = {mode for name, mode in settings if name in ("scalea", "scaleb")}
+def scale_layout_of(given: BenchOptions) -> str | None:
+    """The name of the block scales' swizzle, or None if they are plain."""
+    modes = {mode for name, mode in given if name in ("scalea", "scaleb")}
     if _SWIZZLED not in modes:
         return None
     if any((scale := _scale("scale", mode)) and scale.block for mode in modes - {_SWIZZLED}):
@@ -102,13 +106,18 @@ def scale_layout_of(settings: Settings) -> str | None:
     return "gfx950"
 
 
-def _refuse(settings: Settings, options: Mapping[str, str]) -> None:
-    for name, reason in _REFUSED.items():
+def require_supported(options: Mapping[str, str]) -> None:
+    """Raises InputError if the options switch on something that cannot be checked."""
+    for name, reason in REFUSED.items():
         if not values.is_off(options.get(name)):
             raise InputError(reason)
+
+
+def _refuse(given: BenchOptions, options: Mapping[str, str]) -> None:
+    require_supported(options)
     if options["function"].lower() != "matmul":
         raise InputError(f"the function {options['function']!r} is not hipBLASLt's matmul")
-    for name, value in settings:
+    for name, value in given:
         if name == STRAY:
             raise InputError(f"{value[:80]!r} belongs to no option")
         if name not in _KNOWN:
@@ -124,7 +133,12 @@ def _types(options: Mapping[str, str]) -> Fields:
     )
     if element("c_type", options.get("c_type", d)) != d:
         raise InputError("C's type differs from D's")
-    compute_type = options["compute_type"].lower().removeprefix("c_")
+    return computed_as(a, b, d, options)
+
+
+def computed_as(a: str, b: str, d: str, options: Mapping[str, str]) -> Fields:
+    """The fields for these stored formats under the options' compute type."""
+    compute_type = options["compute_type"].lower().removeprefix("c_").removesuffix("_r")
     accumulator, narrowed = values.choice("compute type", compute_type, _COMPUTE_TYPES)
     if narrowed == "tf32":
         return type_fields(a, b, d) | ({"compute": "xf32"} if a == b == "f32" else {})
@@ -133,14 +147,14 @@ def _types(options: Mapping[str, str]) -> Fields:
         if options.get(name, "invalid").lower() not in ("invalid", "non-supported type"):
             multiplied[side] = element(name, options[name])
     # The default compute type follows the inputs, for doubles and integers too.
-    named = accumulator if options["compute_type"] != _DEFAULTS["compute_type"] else None
+    named = accumulator if options["compute_type"].lower() != _DEFAULTS["compute_type"] else None
     return type_fields(a, b, d, named, (multiplied[0], multiplied[1]))
 
 
 def _scale(what: str, mode: str) -> Scaling | None:
     if mode in ("7", "8"):
         raise InputError("E5M3 scales are not supported")
-    return values.choice(f"{what} mode", mode, _SCALE_MODES)
+    return values.choice(f"{what} mode", mode, SCALE_MODES)
 
 
 def _epilogue(options: Mapping[str, str], problem: Fields) -> Fields:

@@ -1,0 +1,56 @@
+"""What the columns of a table mean, under the names that people and tools give them."""
+
+import re
+
+from gemmcheck.errors import InputError
+from gemmcheck.importers.bench_options import REFUSED
+from gemmcheck.importers.named_fields import READERS
+from gemmcheck.importers.spelling import ABOUT_A_TERM, looks_like_term, misspelt
+
+# Beside each key's own name. Letter case, spaces and underscores make no difference. X is a matrix.
+_SYNONYMS = {
+    "type": "dtype datatype precision intype indtype inputtype inputdtype abtype",
+    "batch": "b batches batchcount batchsize numbatches",
+    "layout": "trans transpose transab",
+    "transX": "tX Xt opX Xop Xtrans transposeX Xtranspose Xtransposed Xlayout layoutX",
+    "X_format": "Xtype Xdtype typeX dtypeX",
+    "d_format": "outtype outdtype outputtype outputdtype dtypeout",
+    "X_scale": "scaleX",
+    "compute_type": "acctype accdtype accumulator",
+    "alpha_vector": "scalealphavector scalealphavec",
+    "bias": "biasvector hasbias usebias",
+    "bias_type": "biasdtype",
+    "activation": "act acttype actfn activationtype activationfunction",
+    **dict.fromkeys(("epilogue", "activation_arg1", "activation_arg2"), ""),
+}
+_KEYS = [*READERS, *REFUSED, "transa", "transb", "c_format", *(key for key in _SYNONYMS if "X" not in key)]
+_MEANINGS = {
+    word.replace("X", matrix): key.replace("X", matrix)
+    for key, words in _SYNONYMS.items()
+    for word in words.split()
+    for matrix in ("ab" if key == "transX" else "abcd")
+}
+# `dtype` is the type of every matrix, `d_type` D's, and `data` or `yaml` a label.
+_MEANINGS |= {key.replace("_", ""): key for key in _KEYS if key not in ("data", "yaml")} | {"dtype": "type"}
+_SUGGESTS_A_SETTING = re.compile(r"dtype|precision|^spars|^trans(pos.*)?_|^(w|x|weight|acc\w*)_?type$")
+_ORDINARY_WORDS = ("speed", "stride")  # though they are a letter away from a key
+
+
+def column_name(cell: str) -> str:
+    """A header's cell in lower case, with underscores between its words."""
+    return "_".join(re.findall(r"[^\W_]+", cell.lower()))
+
+
+def key_of(name: str) -> str | None:
+    """The setting that a column gives, if any."""
+    return "d_format" if name == "d_type" else _MEANINGS.get(name.replace("_", ""))
+
+
+def require_harmless(name: str, given: list[str]) -> None:
+    """Raises InputError if an unknown column, beside those for the `given` keys, may be a setting."""
+    absent = {key.replace("_", ""): key for key in _KEYS if key not in given and key not in REFUSED}
+    word = name[:80].replace("_", "")
+    if name not in _ORDINARY_WORDS and not ABOUT_A_TERM.search(name) and (near := misspelt(word, absent)):
+        raise InputError(f"unknown column {name!r}; did you mean {absent[near]}?")
+    if looks_like_term(name) or _SUGGESTS_A_SETTING.search(name):
+        raise InputError(f"the column {name!r} looks like a setting, but is not known; rename or remove it")
