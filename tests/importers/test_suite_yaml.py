@@ -98,9 +98,10 @@ def test_a_misspelt_top_key_gets_the_nearest_name(load):
             "aliases expand past",
         ),
         ("problems: [&a [*a]]", "an alias holds itself"),
+        ("problems: [&a {x: [*a, 1]}]", "an alias holds itself"),
         ("problems: " + "[" * 100, "nested more than"),
     ],
-    ids=["product", "aliases", "cycle", "depth"],
+    ids=["product", "aliases", "cycle", "open cycle", "depth"],
 )
 def test_what_expands_without_end_is_refused(load, text, message):
     with pytest.raises(InputError, match=message):

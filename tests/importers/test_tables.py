@@ -293,6 +293,7 @@ def test_a_type_from_a_files_name_is_shown_and_the_users_wins(load, only):
 
 
 def test_a_column_added_to_aiters_table_counts(only):
+    assert only("M,N,K,dtype,Scale AB\n4,8,64,fp8,True") == problem("F8BS_SAB_TN")
     assert only("cu_num,M,N,K,dtype,act\n80,4,8,64,bf16,gelu") == problem("BBS_TN", activation="gelu")
 
 

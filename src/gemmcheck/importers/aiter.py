@@ -9,8 +9,9 @@ from gemmcheck.importers.named_fields import FORMAT_KEYS, element
 from gemmcheck.problems.problem import SCALAR, VECTOR
 from gemmcheck.problems.type_names import Fields, fp8_flavour, parse_type
 
-COLUMNS = ("q_dtype_w", "scaleab", "gfx")  # those that only aiter's tables are read by
-_OWN_COLUMNS = ("cu_num", "q_dtype_w", "scaleab", "bpreshuffle", "errratio", "err_ratio")
+# What the columns give that only aiter's tables are read by.
+COLUMNS = {"q_dtype_w": "q_dtype_w", "scaleab": "scaleab", "scale_ab": "scaleab", "gfx": "gfx"}
+_OWN_COLUMNS = ("cu_num", "q_dtype_w", "scaleab", "scale_ab", "bpreshuffle", "errratio", "err_ratio")
 _OWN_NAME = re.compile(r"(?=.*a\d+w\d+).*(tuned|asm_)|bf16_(un)?tuned_")
 _OWN_KEYS = frozenset(("m", "n", "k", "batch", "type", "d_format", "bias"))
 _NAMES_A_SIDE = re.compile("layout|trans[ab]|[ab]_.*|ld[ab]")

@@ -45,7 +45,7 @@ def command_at(lines: list[str], at: int) -> tuple[str, int]:
             pieces.append(line)
             taken = index + 1 - at
     if len(pieces) == 1:
-        return pieces[0], 1
+        return pieces[0].rstrip("\\ "), 1
     # People and mail break a line between words, and a terminal anywhere.
     joined = [glue.join(_LINE_END.sub("", piece) for piece in pieces) for glue in (" ", "")]
     return min(joined, key=_unknown_words), taken
@@ -66,7 +66,7 @@ def _continues(pieces: list[str], line: str) -> bool:
     if _SIZE_OPTIONS[0].search(line) and (_SIZE_OPTIONS[0].search(" ".join(pieces)) or "$" in words[0]):
         return False
     known = [word for word in words if word[0] == "-" and _is_known(word.lstrip("-").lower())]
-    ending = re.search(r"(?<!\S)--?(\w*)$", last.lower())
+    ending = re.fullmatch(r"--?(\w*)", last.rsplit(maxsplit=1)[-1].lower())
     return bool(
         _OPTION.match(words[0])
         or len(known) > 1
@@ -85,6 +85,7 @@ def _unknown_words(text: str) -> int:
     return sum(not is_bench_option(name) for name, _ in _command_options(text))
 
 
+@lru_cache(maxsize=4096)  # a log repeats a few lines very many times
 def commands_in(text: str, *, is_last: bool) -> list[BenchOptions | None]:
     """The options of each command in a line. None is one that a log's unfinished last line cuts short."""
     if is_last and _CUT_SHORT.search(text):
@@ -97,7 +98,7 @@ def commands_in(text: str, *, is_last: bool) -> list[BenchOptions | None]:
 
 def record_at(lines: list[str], at: int) -> tuple[list[BenchOptions | None], int]:
     """As `commands_in`, for the log record that starts in a line, with how many lines it takes."""
-    if not (start := _RECORD.search(lines[at])):
+    if "{" not in lines[at] or not (start := _RECORD.search(lines[at])):
         return [], 0
     text = "\n".join(lines[at : at + (1 if "}" in lines[at] else _MOST_LINES)])[start.start() + 1 :]
     record, closed, _ = text.partition("}")
@@ -109,8 +110,12 @@ def record_at(lines: list[str], at: int) -> tuple[list[BenchOptions | None], int
 
 def parse_command(command: str) -> Problem:
     """The problem of one hipblaslt-bench command line, with or without the program's name."""
+    return _problem(_command_options(command))
+
+
+def _problem(options: BenchOptions) -> Problem:
     fields: Fields = {}
-    fill_from_options(_command_options(command), fields)
+    fill_from_options(options, fields)
     return Problem(**fields)
 
 
@@ -123,7 +128,7 @@ def _command_options(command: str) -> BenchOptions:
     return _options(PROGRAM.split(_plain_dashes(command).replace("\\\n", " "))[-1]) or ()
 
 
-@lru_cache(maxsize=4096)  # a log repeats a few lines very many times
+@lru_cache(maxsize=4096)  # and so do their ends, where a prefix has the time
 def _options(text: str) -> BenchOptions | None:
     """A command's options, or None if it runs nothing."""
     text = _COMMAND_END.split(text, maxsplit=1)[0]
@@ -139,16 +144,8 @@ def _options(text: str) -> BenchOptions | None:
 
 def is_output_of(row: BenchOptions, command: BenchOptions) -> bool:
     """Whether the row repeats the command above it, which says more: its data and activation arguments."""
-    if not command:
-        return False
-    printed: Fields = {}
-    asked: Fields = {}
-    unprinted = tuple(
-        option for option in command if option[0].startswith(("initialization", "activation_arg"))
-    )
+    unprinted = [option for option in command if option[0].startswith(("initialization", "activation_arg"))]
     try:
-        fill_from_options(row + unprinted, printed)
-        fill_from_options(command, asked)
-        return Problem(**printed) == Problem(**asked)
+        return bool(command) and _problem((*row, *unprinted)) == _problem(command)
     except InputError:
         return False

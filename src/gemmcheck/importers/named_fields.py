@@ -5,6 +5,7 @@ from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.importers import values
+from gemmcheck.operation.terms import TERMS, Term
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
 from gemmcheck.problems.type_names import OCP, bits_of, parse_format
 
@@ -30,10 +31,6 @@ def _word(what: str, value: object) -> str:
     return values.text(what, value).lower()
 
 
-def _layout(what: str, value: object) -> str:
-    return values.text(what, value).upper()
-
-
 def _numbers(what: str, value: object) -> tuple[float, ...]:
     items = value if isinstance(value, list) else values.text(what, value).split()
     return tuple(values.bound(what, item) for item in items)
@@ -56,18 +53,24 @@ def _scaling(what: str, value: object) -> Scaling | None:
     return Scaling(OCP.get(scale_format, scale_format), rows, block)
 
 
+def _term_reader(term: Term) -> Reader:
+    """A vector that is added is given by its format, and any other generated tensor by a switch."""
+    if term.role == "addend":
+        return _optional(element)
+    by_shape = {"scales": _optional(_scaling), "number": values.number, "name": _optional(_word)}
+    return (by_shape | {"numbers": _numbers}).get(term.shape, values.switch)
+
+
 FORMAT_KEYS = frozenset(("a_format", "b_format", "d_format"))
 READERS: dict[str, Reader] = {
     **dict.fromkeys(("m", "n", "k", "batch", "seed"), values.whole),
-    **dict.fromkeys(("a_format", "b_format", "d_format"), element),
-    **dict.fromkeys(("compute", "activation"), _optional(_word)),
-    **dict.fromkeys(("reduction", "bias"), _optional(element)),
-    **dict.fromkeys(("a_scale", "b_scale"), _optional(_scaling)),
-    **dict.fromkeys(("alpha", "beta"), values.number),
-    **dict.fromkeys(("alpha_vector", "c_scale", "bias_per_column", "d_scale"), values.switch),
+    **dict.fromkeys(sorted(FORMAT_KEYS), element),
+    **{name: _term_reader(term) for name, term in TERMS.items() if term.shape != "matrix"},
     **dict.fromkeys(STORAGE_FIELDS, _optional(values.whole)),
-    "layout": _layout,
-    "activation_args": _numbers,
+    "layout": lambda what, value: values.text(what, value).upper(),
+    "compute": _optional(_word),
+    "reduction": _optional(element),
+    "bias_per_column": values.switch,
     "recipe": _word,
 }
 

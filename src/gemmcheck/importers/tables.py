@@ -68,7 +68,7 @@ class Table:
             not stated and aiter.is_aiter(names, meant.values(), entries.file_name, first_row)
         ):
             entries.found("aiter CSV (row-major, so m is N and n is M)")
-            meant |= {name: name for name in aiter.COLUMNS}
+            meant |= aiter.COLUMNS
             self._fill = partial(fill_from_aiter, entries.file_name, entries)
         else:
             entries.found("CSV")

@@ -13,8 +13,7 @@ from gemmcheck.importers.tunableop import read_tunableop
 from gemmcheck.problems.type_names import Fields
 
 _OTHER_TOOL = re.compile(
-    r"(?P<tool>(?:roc|hip)blas-bench|cutlass_profiler)\S*\s+-|\brocblas_function\"?:|\bAdesc=\[",
-    re.IGNORECASE,
+    r"(rocblas-bench|hipblas-bench|cutlass_profiler)\S*\s+-|rocblas_function\"?:|Adesc=\["
 )
 
 
@@ -27,6 +26,7 @@ class TextList:
         self._command: BenchOptions = ()  # likewise
 
     def read(self) -> None:
+        """Reads every line. An InputError names the line at fault."""
         at = 0
         try:
             while at < len(self._lines):
@@ -42,9 +42,7 @@ class TextList:
         if not has_sizes and not is_comment and (taken := self._read_call(at)):
             return taken
         header = None if has_sizes else header_in(line)
-        if header and not (
-            table and is_comment and not key_of(header[0][0])
-        ):  # "# m,n,k", and no other comment
+        if header and not (table and is_comment and not key_of(header[0][0])):  # "# m,n,k" is no comment
             first_row = " ".join(self._lines[at + 1 : at + 5])
             self._table = Table(*header, first_row, self._stated, self._entries)
         elif table and not table.is_bench_output:
@@ -70,7 +68,7 @@ class TextList:
             text, taken = bench_log.command_at(self._lines, at)
             if other := _OTHER_TOOL.search(text):
                 call = text[other.start() :]
-                entries.read(at + 1, call, partial(_fill_from_other_tool, other["tool"], call))
+                entries.read(at + 1, call, partial(_fill_from_other_tool, other[1], call))
                 text = text if bench_log.PROGRAM.search(text) else ""
             calls = bench_log.commands_in(text, is_last=at + taken == len(self._lines))
             if not calls or self._is_title(calls[0], at):
@@ -98,7 +96,6 @@ class TextList:
 
 def _fill_from_other_tool(tool: str | None, call: str, fields: Fields) -> None:
     """Sets the sizes that the call shows, and raises InputError."""
-    fields.update(
-        {size: int(digits) for size, digits in re.findall(r"\b([mnk])[ =:]+(\d{1,18})", call.lower())}
-    )
+    sizes = re.findall(r"\b([mnk])[ =:]+(\d{1,18})", call.lower())
+    fields.update({size: int(digits) for size, digits in sizes})
     raise InputError(f"{tool or 'this log format'} is not supported")

@@ -1,6 +1,6 @@
 """YAML as a tree of text that knows its lines, and whose aliases and nesting are bounded."""
 
-from functools import cache
+import sys
 from itertools import chain
 from typing import Any
 
@@ -29,7 +29,7 @@ class Keys(dict[str, Any]):
 
 
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
-    """Counts the depth as it composes, since the C loader's recursion would overflow the stack."""
+    """Bounds the depth, which would overflow the C stack, and frees the nodes of each finished list item."""
 
     depth = 0
 
@@ -37,6 +37,8 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
         self.depth += 1
         if self.depth > MAX_DEPTH + 1:
             raise InputError(f"line {parent.start_mark.line + 1}: nested more than {MAX_DEPTH} deep")
+        if isinstance(index, int) and index:  # nodes take 80 times their text, and library logic is large
+            _convert(parent.value[-1])
 
     def ascend_resolver(self) -> None:
         self.depth -= 1
@@ -45,10 +47,7 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
 def read_yaml(source: str) -> Any:
     """The one document of `source`, as Keys, Items, str and None."""
     try:
-        nodes = list(yaml.compose_all(source, _Loader))
-        if "*" in source and sum(map(_size, nodes)) > len(source) + MAX_ALIASED_VALUES:
-            raise InputError(f"aliases expand past {MAX_ALIASED_VALUES:,} values")
-        documents = [document for document in map(_value, nodes) if document is not None]
+        nodes = list(map(_convert, yaml.compose_all(source, _Loader)))
     except yaml.MarkedYAMLError as error:
         at = error.problem_mark.line if error.problem_mark else 0
         shown = "".join(source.split("\n")[at : at + 1])[:80]  # its repr shows tabs and odd spaces
@@ -56,43 +55,46 @@ def read_yaml(source: str) -> Any:
         raise InputError(f"line {at + 1}: not valid YAML: {cause}, in {shown!r}") from None
     except yaml.YAMLError:
         raise InputError("not valid YAML: it holds control characters") from None
-    except RecursionError:
-        raise InputError("an alias holds itself, or aliases are nested too deep") from None
-    finally:
-        _size.cache_clear()
+    if sum(node.size for node in nodes) > len(source) + MAX_ALIASED_VALUES:
+        raise InputError(f"aliases expand past {MAX_ALIASED_VALUES:,} values")
+    documents = [node.value for node in nodes if node.value is not None]
     if len(documents) != 1:
         raise InputError(f"holds {len(documents)} YAML documents, where one is needed")
     return documents[0]
 
 
-@cache
-def _size(node: yaml.Node) -> int:
-    """How many values a node expands to. Long text counts as several."""
-    if isinstance(node, yaml.ScalarNode):
-        return 1 + len(node.value) // 32
-    return 1 + sum(map(_size, chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value))
+def _convert(node: Any) -> Any:
+    """The node, with our value in place of its own, and as `size` the number of values that it expands to."""
+    if hasattr(node, "size"):
+        return node
+    if node.id == "scalar":
+        size = 1 + len(node.value) // 32  # long text counts as several values
+        value = None if node.value in _NULLS and not node.style else node.value
+    elif node.end_mark is None:
+        raise InputError(f"line {node.start_mark.line + 1}: an alias holds itself")
+    else:
+        is_mapping = node.id == "mapping"
+        node.end_mark = None  # as while it was open, so that a cycle is seen
+        parts = list(map(_convert, chain(*node.value) if is_mapping else node.value))
+        items = Items(part.value for part in parts)
+        items.line = node.start_mark.line + 1
+        size, value = 1 + sum(part.size for part in parts), _mapping(items) if is_mapping else items
+    node.size, node.value = size, value
+    return node
 
 
-def _value(node: yaml.Node) -> Any:
-    if isinstance(node, yaml.ScalarNode):
-        return None if node.value in _NULLS and not node.style else node.value
-    value = _mapping(node) if isinstance(node, yaml.MappingNode) else Items(map(_value, node.value))
-    value.line = node.start_mark.line + 1
-    return value
-
-
-def _mapping(node: yaml.MappingNode) -> Keys:
+def _mapping(items: Items) -> Keys:
     keys = Keys()
-    keys.repeated = None
-    for key, value in node.value:
-        if not isinstance(key.value, str):
-            raise InputError(f"line {key.start_mark.line + 1}: a key must be a word")
-        if key.value.lower() in keys:
-            keys.repeated = key.value.lower()
-        keys[key.value.lower()] = _value(value)
+    keys.line, keys.repeated = items.line, None
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key, str):
+            raise InputError(f"line {items.line}: a key must be a word")
+        if (key := sys.intern(key.lower())) in keys:
+            keys.repeated = key
+        keys[key] = value
     merged = keys.pop("<<", [])
     for parent in merged if isinstance(merged, list) else [merged]:
         if not isinstance(parent, Keys):
-            raise InputError(f"line {node.start_mark.line + 1}: << takes mappings")
+            raise InputError(f"line {items.line}: << takes mappings")
         keys.update({key: value for key, value in parent.items() if key not in keys})
     return keys
