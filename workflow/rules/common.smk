@@ -2,14 +2,15 @@ import atexit
 import shlex
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 from gemmcheck.bundle import ROOT
-from gemmcheck.errors import InputError
-from gemmcheck.pipeline import locks as claims
 from gemmcheck.pipeline import upkeep
 from gemmcheck.pipeline.cluster import gpu_request, resources_of
+from gemmcheck.pipeline.damage import damaged_records
+from gemmcheck.pipeline.locks import joined
 from gemmcheck.pipeline.plan import plans_for
-from gemmcheck.pipeline.settings import settings_from
+from gemmcheck.pipeline.settings import require_nothing_dropped, settings_from, start_time
 
 
 configfile: ROOT / "config/config.yaml"
@@ -18,23 +19,21 @@ configfile: ROOT / "config/config.yaml"
 # Snakemake hands --config to a cluster job's shell in Python's quoting, unless it is quoted already.
 workflow.config_settings.config_args = list(map(shlex.quote, workflow.config_settings.config_args))
 
-LOCKS = ExitStack()
+IS_MAIN, LOCKS = workflow.is_main_process, ExitStack()
 atexit.register(LOCKS.close)
-try:
-    if not workflow.is_main_process:
-        LOCKS.enter_context(claims.joined())
-    SETTINGS = settings_from(config)
-    PLANS = plans_for(SETTINGS)
+with upkeep.starting(config, withdraw=IS_MAIN and not workflow.output_settings.dryrun):
+    if IS_MAIN:
+        require_nothing_dropped(sys.argv)
+    else:
+        LOCKS.enter_context(joined())  # now, since Snakemake deletes a job's outputs before its script starts
+    NOW, SETTINGS = start_time(IS_MAIN), settings_from(config)
+    PLANS = plans_for(SETTINGS, NOW)
     GPUS = {hw: gpu_request(plan) for hw, plan in PLANS.items()}
-    if workflow.is_main_process:
-        LOCKS.enter_context(
-            upkeep.prepared(PLANS.values(), SETTINGS, dry_run=workflow.output_settings.dryrun)
-        )
-except (InputError, OSError) as error:
-    sys.exit(f"gemmcheck: {error}")
+    DAMAGED = {path for plan in PLANS.values() if IS_MAIN for path in damaged_records(plan)}
 
 RUN = f"results/{{hw}}/{SETTINGS.suite_name}"
 JOB = "{group}-{digest}"
+STARTED = f"{RUN}/logs/started-{NOW:%Y%m%dT%H%M%S.%f}"
 
 
 wildcard_constraints:
@@ -43,14 +42,23 @@ wildcard_constraints:
     digest="[0-9a-f]+",
 
 
-def spec(stage):
-    return lambda wildcards: PLANS[wildcards.hw].confirmed_spec(
-        stage, wildcards.get("group"), wildcards.digest
+def job(stage):
+    return lambda wildcards: PLANS[wildcards.hw].confirmed_job(
+        stage, wildcards.get("group"), wildcards.get("digest")
     )
 
 
 def record(stage):
     return lambda wildcards: PLANS[wildcards.hw].record(stage, wildcards.get("group"))
+
+
+def fixed_record(stage):
+    return lambda wildcards: PLANS[wildcards.hw].folder.records / f"{stage}.json"
+
+
+def if_damaged(own_record):
+    """An input that makes a finished job run again if its work is lost."""
+    return lambda wildcards: STARTED.format(hw=wildcards.hw) if own_record(wildcards) in DAMAGED else []
 
 
 def group_of(wildcards):
@@ -75,19 +83,28 @@ def gpu_resources():
     return {name: resource(name) for request in GPUS.values() for name in request}
 
 
+def files_of_due_jobs():
+    """The files that this run will write, and those of them that were named in --forcerun or --forceall."""
+    due = {
+        Path(file): due_job.rule.name for due_job in workflow.dag.needrun_jobs() for file in due_job.output
+    }
+    named, everything = set(map(str, workflow.dag_settings.forcerun)), workflow.dag_settings.forceall
+    return due, {file for file, rule_name in due.items() if everything or named & {rule_name, str(file)}}
+
+
 onstart:
-    for plan in PLANS.values():
-        upkeep.clear_outdated(plan)
+    with upkeep.starting(config, withdraw=True):
+        LOCKS.enter_context(upkeep.running(PLANS.values(), SETTINGS, *files_of_due_jobs()))
 
 
-def say_last_words():
+def print_summaries():
     """At exit, so that they follow Snakemake's own closing lines."""
-    atexit.register(print, *map(upkeep.last_words, PLANS.values()), sep="\n", end="", flush=True)
+    atexit.register(print, *map(upkeep.final_summary, PLANS.values()), sep="\n", end="", flush=True)
 
 
 onsuccess:
-    say_last_words()
+    print_summaries()
 
 
 onerror:
-    say_last_words()
+    print_summaries()

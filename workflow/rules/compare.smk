@@ -1,6 +1,7 @@
 rule compare_outputs:
     input:
         AUDITED,
+        if_damaged(record("compare")),
         record("reference"),
         record("outputs"),
     output:
@@ -11,6 +12,6 @@ rule compare_outputs:
     resources:
         **job_resources("compare"),
     params:
-        spec=spec("compare"),
+        job=job("compare"),
     script:
         "../scripts/compare_outputs.py"

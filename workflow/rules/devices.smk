@@ -1,17 +1,20 @@
 rule validate_devices:
+    input:
+        if_damaged(record("validate")),
     output:
         record=f"{RUN}/records/validate/all-{{digest}}.json",
     log:
         f"{RUN}/logs/validate-{{digest}}.log",
     localrule: True
     params:
-        spec=spec("validate"),
+        job=job("validate"),
     script:
         "../scripts/validate_devices.py"
 
 
 rule audit_devices:
     input:
+        if_damaged(fixed_record("audit")),
         validation=record("validate"),
     output:
         table=f"{RUN}/audit.parquet",
@@ -19,6 +22,8 @@ rule audit_devices:
     log:
         f"{RUN}/logs/audit.log",
     localrule: True
+    params:
+        job=job("validate"),
     script:
         "../scripts/audit_devices.py"
 

@@ -1,6 +1,7 @@
 rule generate_inputs:
     input:
         AUDITED,
+        if_damaged(record("inputs")),
     output:
         record=f"{RUN}/records/inputs/{JOB}.json",
     log:
@@ -8,6 +9,6 @@ rule generate_inputs:
     resources:
         **job_resources("inputs"),
     params:
-        spec=spec("inputs"),
+        job=job("inputs"),
     script:
         "../scripts/generate_inputs.py"

@@ -1,6 +1,7 @@
 rule obtain_outputs:
     input:
         AUDITED,
+        if_damaged(record("outputs")),
         record("inputs"),
     output:
         record=f"{RUN}/records/outputs/{JOB}.json",
@@ -11,6 +12,6 @@ rule obtain_outputs:
         **job_resources("outputs"),
         **gpu_resources(),
     params:
-        spec=spec("outputs"),
+        job=job("outputs"),
     script:
         "../scripts/obtain_outputs.py"

@@ -1,6 +1,7 @@
 rule compute_references:
     input:
         AUDITED,
+        if_damaged(record("reference")),
         record("inputs"),
     output:
         record=f"{RUN}/records/reference/{JOB}.json",
@@ -10,6 +11,6 @@ rule compute_references:
     resources:
         **job_resources("reference"),
     params:
-        spec=spec("reference"),
+        job=job("reference"),
     script:
         "../scripts/compute_references.py"

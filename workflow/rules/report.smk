@@ -3,6 +3,7 @@ rule write_reports:
         rules.classify_rows.output.comparisons,
         rules.classify_rows.output.baselines,
         rules.audit_devices.output.table,
+        if_damaged(fixed_record("report")),
         classified=rules.classify_rows.output.record,
     output:
         html=f"{RUN}/report.html",

@@ -1,18 +1,21 @@
 rule record_plan:
+    input:
+        if_damaged(record("plan")),
     output:
         record=f"{RUN}/records/plan/all-{{digest}}.json",
     log:
         f"{RUN}/logs/plan-{{digest}}.log",
     localrule: True
     params:
-        spec=spec("plan"),
+        job=job("plan"),
     script:
         "../scripts/record_plan.py"
 
 
 rule aggregate_rows:
     input:
-        lambda wildcards: PLANS[wildcards.hw].spec("plan")["after"],
+        lambda wildcards: PLANS[wildcards.hw].job("plan", None).after,
+        if_damaged(fixed_record("aggregate")),
         plan=record("plan"),
         audit=rules.audit_devices.output.record,
     output:
@@ -21,6 +24,8 @@ rule aggregate_rows:
     log:
         f"{RUN}/logs/aggregate.log",
     localrule: True
+    params:
+        job=job("plan"),
     script:
         "../scripts/aggregate_rows.py"
 
@@ -28,7 +33,8 @@ rule aggregate_rows:
 rule classify_rows:
     input:
         rules.aggregate_rows.output.table,
-        plan=record("plan"),
+        # A store may have changed since the last run.
+        STARTED if SETTINGS.store else if_damaged(fixed_record("classify")),
         aggregated=rules.aggregate_rows.output.record,
     output:
         comparisons=f"{RUN}/comparisons.parquet",
@@ -37,5 +43,7 @@ rule classify_rows:
     log:
         f"{RUN}/logs/classify.log",
     localrule: True
+    params:
+        job=job("plan"),
     script:
         "../scripts/classify_rows.py"

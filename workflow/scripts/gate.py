@@ -1,16 +1,4 @@
-import sys
-from pathlib import Path
-
 from gemmcheck.stages.gate import gate
-from gemmcheck.stages.job import Job, explained
+from gemmcheck.stages.script import run_stage
 
-
-def main(job: Job) -> None:
-    with explained(job):
-        passed = gate(Path(job.input.reported), Path(job.log[0]), job.params.print_max)
-    if not passed:
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    main(globals()["snakemake"])
+run_stage(gate, globals()["snakemake"])

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gemmcheck.baselines.rule import WATCHED, levels
-from gemmcheck.baselines.schema import BASELINE_KEY, COMPARISONS, METRICS
+from gemmcheck.baselines.schema import BASELINE_KEY, COMPARISONS, METRICS, rows_in, with_columns
 
 Indices = NDArray[np.intp]
 
@@ -23,13 +23,14 @@ CIRCUMSTANCES = {
     "inputs_sha256": "inputs",
     "reference_sha256": "reference",
 }
-_LAST = ("run_id", "output_sha256", *CIRCUMSTANCES)
+_LAST = ("run_id", "output_sha256", "result_sha256", *CIRCUMSTANCES)
 # The columns of the history that `aggregate` reads.
 COLUMNS = (*BASELINE_KEY, *_PROBLEM, *METRICS, *_LAST, "run_started", "verdict", "accepted_reason")
 
 
 def aggregate(history: pa.Table) -> pa.Table:
     """A baseline per device, problem, kernel and origin, from its expected rows since the last acceptance."""
+    history = with_columns(history, COLUMNS)
     rows, group = _members(history)
     starts = _starts(group)
     counts = np.diff(starts, append=len(rows))
@@ -48,6 +49,16 @@ def aggregate(history: pa.Table) -> pa.Table:
     columns["accepted_reason"] = history["accepted_reason"].take(first)
     columns |= {f"last_{name}": history[name].take(last) for name in _LAST}
     return pa.table(columns, metadata=COMPARISONS.metadata)
+
+
+def with_run(history: pa.Table, run: pa.Table) -> pa.Table:
+    """The history and then the run's rows, less those that the history already has under the run's id."""
+    history, run = with_columns(history, COLUMNS), with_columns(run, COLUMNS)
+    if stored := {
+        row.key for row in rows_in(history.filter(pc.field("run_id").isin(run["run_id"].unique())))
+    }:
+        run = run.filter([row.key not in stored for row in rows_in(run)])
+    return pa.concat_tables([history, run])
 
 
 def _members(history: pa.Table) -> tuple[Indices, Indices]:

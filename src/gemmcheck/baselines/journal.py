@@ -1,4 +1,4 @@
-"""An append-only folder of JSON entries, which needs no lock."""
+"""An append-only folder of JSON entries, each named by its hash."""
 
 import json
 from hashlib import sha256

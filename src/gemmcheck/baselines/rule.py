@@ -1,12 +1,12 @@
 """The arithmetic of drift: a baseline's level, and the bound that it puts on a run."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gemmcheck.runs.rows import Row
 
 # Another order of summation may double the accumulator's error, as going from split-k 4 to 1 does.
 REORDERING = 2.0
@@ -65,9 +65,9 @@ def levels(watched: Watched, values: NDArray[np.float64], starts: NDArray[np.int
     return result
 
 
-def bound(watched: Watched, level: float | None, row: Mapping[str, Any]) -> float | None:
+def bound(watched: Watched, level: float | None, row: Row) -> float | None:
     """The most that this row's metric may be; None if its error lies in too few elements to tell."""
-    value, peak, elements = row[watched.metric], row[watched.peak], row["elements"]
+    value, peak, elements = getattr(row, watched.metric), getattr(row, watched.peak), row.elements
     if level is None or not (value and peak and elements):
         return None
     # How many elements as bad as the worst would add up to the same total.

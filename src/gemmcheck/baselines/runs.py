@@ -1,71 +1,88 @@
-"""What happens to a run: it is classified and stored, and its drift may be accepted."""
+"""Classifying a run against a store, and keeping it there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gemmcheck.baselines.acceptances import accepted_reasons, record_acceptance
-from gemmcheck.baselines.aggregate import COLUMNS, aggregate
-from gemmcheck.baselines.drift import classify, has_drifted
-from gemmcheck.baselines.schema import COMPARISONS
+from gemmcheck.baselines.aggregate import COLUMNS, aggregate, with_run
+from gemmcheck.baselines.decisions import retirements
+from gemmcheck.baselines.drift import against
+from gemmcheck.baselines.findings import stale_outputs, stored_verdict, vanished_kernels, with_findings
+from gemmcheck.baselines.schema import rows_in, table_of
 from gemmcheck.baselines.store import Store
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.runs.jobs import Classification, Note
+from gemmcheck.runs.rows import Row
+from gemmcheck.wording import counted
+
+_READ = (*COLUMNS, "suite", "file", "file_modified", "record_sha256")
+
+
+class ClassifiedRun(NamedTuple):
+    comparisons: pa.Table
+    baselines: pa.Table  # the device's, as they stand after this run
+    history: pa.Table  # the stored rows that both came from, so that an audit needs no store
+    results: Classification
 
 
 def classify_run(
-    comparisons: pa.Table, store: Store | None, attachments: Sequence[Path] = ()
-) -> tuple[pa.Table, pa.Table]:
-    """Classifies one run of one suite on one device against earlier runs, and appends it to the store.
+    rows: Sequence[Row], store: Store | None, attachments: Sequence[Path] = (), outputs: Path | None = None
+) -> ClassifiedRun:
+    """Classifies one run of one suite on one device, and stores what its id does not yet have.
 
-    Returns the classified rows, and the device's baselines as they stand after this run.
+    `outputs` is the folder of supplied outputs, if there is one.
     """
-    if store is None or not comparisons.num_rows:
-        return comparisons, aggregate(comparisons)
-    run = _at_first_start(comparisons, store)
-    earlier = earlier_rows(run, store)
-    classified = classify(run, aggregate(earlier), accepted_reasons(store.path))
-    store.append(classified, attachments)
-    return classified, aggregate(pa.concat_tables([earlier, classified.select(COLUMNS)]))
-
-
-def accept(store: Store, run_id: str, reason: str, **only: str) -> int:
-    """Restarts at this run each baseline that it drifted from, and returns how many outputs that covers.
-
-    `only` narrows it by column, as in `hw="gfx950"`. No verdict but a drift can be accepted.
-    """
-    if not reason.strip():
-        raise InputError("give a reason for accepting the drift; it is kept with the baseline")
-    if not (run_ids := store.history(["run_id"])["run_id"].unique().to_pylist()):
-        raise InputError(f"{store.path}: holds no runs")
-    if run_id not in run_ids:
-        raise unknown_name("run", run_id, run_ids)
-    rows = store.history(run_id=run_id)
-    for name, value in only.items():
-        if value not in (values := rows[name].drop_null().unique().to_pylist()):
-            raise unknown_name(name, value, values)
-    drifted = [row for row in rows.to_pylist() if has_drifted(row) and only.items() <= row.items()]
-    if not drifted:
-        raise InputError(
-            f"nothing to accept: no {'such ' if only else ''}output of run {run_id!r} has drifted"
+    if store is None or not rows:
+        return ClassifiedRun(
+            run := table_of(rows), aggregate(run), table_of([]).select(COLUMNS), Classification()
         )
-    record_acceptance(store.path, drifted, reason)
-    for hw, suite in sorted({(row["hw"], row["suite"]) for row in drifted}):
-        classify_run(rows.filter((pc.field("hw") == hw) & (pc.field("suite") == suite)), store)
-    return len(drifted)
-
-
-def _at_first_start(run: pa.Table, store: Store) -> pa.Table:
-    """A resumed run keeps its place in the history, or later runs would become its baseline."""
-    field = COMPARISONS.field("run_started")
-    started = pa.scalar(store.first_started(run) or pc.min(run[field.name]).as_py(), field.type)
-    return run.set_column(run.column_names.index(field.name), field, pa.repeat(started, run.num_rows))
+    with store.locked():
+        history, own = store.history(_READ, hw=str(rows[0].hw)), store.rows_of(rows[0])
+        # A run keeps its place in the history, or later runs would become its baseline.
+        rows = [replace(row, run_started=(own or rows)[0].run_started) for row in rows]
+        judged = {row.key: row for row in own if row.verdict != "unknown"}
+        earlier = pa.concat_tables([_before(rows[0], history), _own_baseline(rows, judged)])
+        rows = against(baselines := aggregate(earlier), rows)
+        findings = [f for row in rows if row.key in judged and (f := stored_verdict(row, judged[row.key]))]
+        findings += stale_outputs(rows, history)
+        if outputs:
+            findings += vanished_kernels(rows, history, outputs, retirements(store, str(rows[0].hw)))
+        notes = [Note("store", text) for text in _notes(store, history, rows, judged)]
+        store.append(rows := with_findings(rows, findings), attachments)
+    is_used = pc.field("run_id").isin(pc.list_flatten(baselines["runs"]).unique())
+    earlier, run = earlier.filter(is_used & (pc.field("verdict") == "expected")), table_of(rows)
+    return ClassifiedRun(run, aggregate(with_run(earlier, run)), earlier, Classification(notes, findings))
 
 
 def earlier_rows(run: pa.Table, store: Store) -> pa.Table:
     """The stored rows of this run's device that came before it."""
-    started, run_id = run["run_started"][0], run["run_id"][0]
-    its_start, its_id = pc.field("run_started"), pc.field("run_id")
-    before = (its_start < started) | ((its_start == started) & (its_id < run_id))
-    return store.history(COLUMNS, hw=run["hw"][0].as_py()).filter(before & (its_id != run_id))
+    (first,) = rows_in(run.slice(0, 1))
+    return _before(first, store.history(COLUMNS, hw=str(first.hw)))
+
+
+def _before(run: Row, history: pa.Table) -> pa.Table:
+    started, run_id = pc.field("run_started"), pc.field("run_id")
+    before = (started < run.run_started) | ((started == run.run_started) & (run_id < run.run_id))
+    return history.select(COLUMNS).filter(before & (run_id != run.run_id))
+
+
+def _own_baseline(rows: Sequence[Row], judged: Mapping[tuple[str | None, ...], Row]) -> pa.Table:
+    """What the run's id already has for outputs that have since changed, which are then held to it."""
+    pairs = ((row, judged[row.key]) for row in rows if row.key in judged)
+    changed = (old for row, old in pairs if not row.has_bits(old.result_sha256, old.output_sha256))
+    return table_of(changed).select(COLUMNS)
+
+
+def _notes(
+    store: Store, history: pa.Table, rows: Sequence[Row], judged: Mapping[tuple[str | None, ...], Row]
+) -> Iterator[str]:
+    if not store.parts():
+        yield f"Created a new store, {store.path}. If you expected earlier runs there, check its path."
+    kinds = {key[:2]: row.kinds for key, row in judged.items()}  # a kernel that fails shows no origin
+    if count := sum(r.verdict != "expected" and kinds.get(r.key[:2], r.kinds) != r.kinds for r in rows):
+        yield f"{counted(count, 'failure')} not stored, since this run_id has its verdicts; use a new one."
+    if lost := store.lacking(history["record_sha256"].drop_null().unique().to_pylist()):
+        yield f"{counted(len(lost), 'record')} missing, so some runs cannot be traced: {lost[0]}"

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import get_args, get_type_hints
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from gemmcheck.runs.rows import Row
 
@@ -27,6 +28,11 @@ def table_of(rows: Iterable[Row]) -> pa.Table:
     return pa.Table.from_pylist([vars(row) for row in rows], schema=COMPARISONS)
 
 
+def table_in(content: bytes) -> pa.Table:
+    """A Parquet file's table. If a thread of Arrow's let go of `content` as Python exits, it would abort."""
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+
+
 def rows_in(table: pa.Table) -> list[Row]:
     """The table's rows. A column that it lacks is None."""
     return [Row(**row) for row in table.to_pylist()]
@@ -38,7 +44,3 @@ def with_columns(table: pa.Table, names: Sequence[str]) -> pa.Table:
     present, rows = set(table.column_names), table.num_rows
     columns = [table[field.name] if field.name in present else pa.nulls(rows, field.type) for field in schema]
     return pa.table(columns, schema=schema)
-
-
-def comparisons_table(rows: Iterable[dict[str, object]]) -> pa.Table:
-    return pa.Table.from_pylist(list(rows), schema=COMPARISONS)

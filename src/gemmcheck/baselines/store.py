@@ -1,9 +1,10 @@
-"""The history of runs: a Parquet dataset that only grows, and needs no lock.
+"""The history of runs: a Parquet dataset that only grows.
 
     comparisons/<part>.parquet          a run's rows for one kernel and origin
     revisions/<part>/<sha256>.parquet   every state that the file has had, named by its hash
     revisions/<part>/published          the file has existed, so its absence is a loss
     objects/<sha256>.gz                 provenance records and device files
+    accepted/, retired/                 journals of what people have decided, and why
 
 Writes go in the order objects, revision, comparisons, published, and each is one rename. Whichever is the
 last before a crash, the store is sound, and appending again finishes the job.
@@ -13,8 +14,8 @@ import gzip
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from pathlib import Path
 
@@ -23,9 +24,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gemmcheck.baselines.files import read_file, visible_files, write_file
-from gemmcheck.baselines.schema import COMPARISONS, RUN, VERSION, VERSION_KEY
+from gemmcheck.baselines.journal import read_entries
+from gemmcheck.baselines.schema import COMPARISONS, RUN, VERSION, VERSION_KEY, rows_in, table_of, with_columns
 from gemmcheck.errors import InputError
-from gemmcheck.files.digests import digest_of
+from gemmcheck.files.digests import digest_of, file_digest
+from gemmcheck.files.locks import locked
+from gemmcheck.runs.layout import NO_KERNEL
+from gemmcheck.runs.rows import Row
 
 _PUBLISHED = "published"
 
@@ -35,6 +40,11 @@ class Store:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self.accepted, self.retired = self.path / "accepted", self.path / "retired"
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Keeps other writers waiting, so that what is read stays true until the next write."""
+        return locked(self.path / ".lock")
 
     def history(self, columns: Sequence[str] | None = None, **equal: str) -> pa.Table:
         """The stored rows, or those with the given values, as in `history(hw="gfx950")`.
@@ -52,38 +62,74 @@ class Store:
                 tables.append(_read(file, names).filter(wanted))
         return pa.concat_tables(tables)
 
-    def first_started(self, table: pa.Table) -> datetime | None:
-        """When the run in `table` began according to the store; None if it is new."""
-        stored = self._stored_parts(_run_name(table), ["run_started"]).values()
-        return min((rows["run_started"][0].as_py() for rows in stored if rows.num_rows), default=None)
+    def parts(self, run: Row | None = None) -> list[str]:
+        """The names of the dataset's files, or of those that hold this row's run."""
+        return [path.stem for path in self._files() if not run or path.name.startswith(f"{_run_name(run)}-")]
 
-    def append(self, table: pa.Table, attachments: Sequence[Path] = ()) -> None:
-        """Keeps one run's rows and files, superseding its earlier ones by problem, kernel and origin."""
-        run = _run_name(table)
-        table = table.select(COMPARISONS.names).cast(COMPARISONS)
-        for attachment in attachments:
+    def rows_of(self, run: Row) -> list[Row]:
+        """The stored rows of this row's run."""
+        return [row for part in self.parts(run) for row in self._rows(part)]
+
+    def append(self, rows: Sequence[Row], attachments: Sequence[Path] = ()) -> None:
+        """Keeps one run's rows and files. They replace its `unknown` rows, and never a judged one."""
+        if len({(row.run_id, row.hw, row.suite) for row in rows}) != 1 or not rows[0].run_started:
+            raise ValueError("expected the rows of one run, with its run_started")
+        stored = {part: self._rows(part) for part in self.parts(rows[0])}
+        judged = {row.key for part in stored.values() for row in part if row.verdict != "unknown"}
+        outputs = {key[:2] for key in judged}  # a kernel that fails shows no origin
+        new = [
+            r for r in rows if r.key not in judged and (r.verdict != "unknown" or r.key[:2] not in outputs)
+        ]
+        # Other jobs may store other kernels under this id, or other problems under this suite's name.
+        kernels = {None, NO_KERNEL, *(row.kernel for row in rows)}
+        problems = {None, *(row.problem for row in rows)}
+        parts = defaultdict[str, list[Row]](list)
+        for part, held in stored.items():
+            parts[part] = [
+                r for r in held if r.key in judged or not (r.kernel in kernels and r.problem in problems)
+            ]
+        for row in new:
+            parts[_part_name(row)].append(row)
+        for attachment in attachments if new else ():
             content = read_file(attachment)
             path = self._object(sha256(content).hexdigest())
             if not path.exists() or _unpacked(path) != content:
                 write_file(path, gzip.compress(content, compresslevel=6, mtime=0))
-        parts = {f"{run}-{suffix}": rows for suffix, rows in _by_kernel_and_origin(table).items()}
-        for part, stored in self._stored_parts(run, COMPARISONS.names).items():
-            # Two suite files with one name, or one file under two `type`s, make one run of several tables.
-            others = stored.filter(
-                pc.field("problem").is_valid() & ~pc.field("problem").isin(table["problem"].unique())
-            )
-            if part in parts:
-                parts[part] = pa.concat_tables([others, parts[part]]).combine_chunks()
-            elif _stood_in_for(stored, table):
-                self._publish(part, others)
-        for part, rows in parts.items():
-            self._publish(part, rows)
+        for part, held in parts.items():
+            if held != stored.get(part) or not (self._revisions(part) / _PUBLISHED).exists():
+                self._publish(part, held)
+
+    def amend(self, rows: Iterable[Row]) -> None:
+        """Puts these in place of the stored rows with their runs and keys. Only an acceptance may."""
+        amended = defaultdict[str, dict[object, Row]](dict)
+        for row in rows:
+            amended[_part_name(row)][row.key] = row
+        for part, by_key in amended.items():
+            self._publish(part, [by_key.get(row.key, row) for row in self._rows(part)])
+
+    def verify(self) -> None:
+        """Raises InputError, naming the file, unless every file matches its hash."""
+        for path in self._files():
+            self._open(path)
+        for path in self.path.glob("revisions/*/*.parquet"):
+            if file_digest(path) != path.stem:
+                raise InputError(f"{path}: damaged: it does not match its name; restore or delete it")
+        for path in self.path.glob("objects/*.gz"):
+            self.attachment(path.stem)
+        for journal in (self.accepted, self.retired, self.path / "profiles"):
+            read_entries(journal)
+
+    def lacking(self, digests: Iterable[str]) -> list[Path]:
+        """The files that should hold the attachments with these SHA-256s, and are not there."""
+        return [path for path in map(self._object, digests) if not path.exists()]
 
     def attachment(self, digest: str) -> bytes:
         """The content of the attached file that has this SHA-256."""
         content = _unpacked(self._object(digest))
         if content is None or sha256(content).hexdigest() != digest:
-            raise InputError(f"{self._object(digest)}: damaged: it does not match the hash that names it")
+            raise InputError(
+                f"{self._object(digest)}: damaged: it does not match its name; restore or delete it"
+            )
         return content
 
     def _object(self, digest: str) -> Path:
@@ -98,9 +144,9 @@ class Store:
     def _revision(self, part: str, content: bytes) -> Path:
         return self._revisions(part) / f"{sha256(content).hexdigest()}.parquet"
 
-    def _publish(self, part: str, rows: pa.Table) -> None:
+    def _publish(self, part: str, rows: Iterable[Row]) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(rows, sink, compression="zstd")
+        pq.write_table(table_of(rows), sink, compression="zstd")
         content = sink.getvalue().to_pybytes()
         write_file(self._revision(part, content), content)
         write_file(self._file(part), content)
@@ -112,9 +158,8 @@ class Store:
                 raise self._loss(folder.name, "missing")
         return visible_files(self.path / "comparisons")
 
-    def _stored_parts(self, run: str, names: Sequence[str]) -> dict[str, pa.Table]:
-        paths = (path for path in self._files() if path.name.startswith(f"{run}-"))
-        return {path.stem: _read(self._open(path), names) for path in paths}
+    def _rows(self, part: str) -> list[Row]:
+        return rows_in(_read(self._open(self._file(part)), COMPARISONS.names))
 
     def _open(self, path: Path) -> pq.ParquetFile:
         part = path.stem
@@ -137,17 +182,6 @@ class Store:
         return InputError(f"{self._file(part)}: {what}; restore it from the newest .parquet file in {source}")
 
 
-def _stood_in_for(stored: pa.Table, table: pa.Table) -> bool:
-    """Whether a part only tells of outputs that were lacking, and would double those now in `table`.
-
-    A kernel that failed throughout has no origin. Unless `table` has that kernel, its rows are another job's.
-    """
-    if stored["verdict"].unique().to_pylist() != ["unknown"]:
-        return False
-    kernel, origin = (stored[name][0].as_py() for name in ("kernel", "origin"))
-    return origin is not None or kernel in (None, *table["kernel"].unique().to_pylist())
-
-
 def _unpacked(path: Path) -> bytes | None:
     try:
         return gzip.decompress(read_file(path))
@@ -155,27 +189,16 @@ def _unpacked(path: Path) -> bytes | None:
         return None
 
 
-def _run_name(table: pa.Table) -> str:
+def _run_name(row: Row) -> str:
     """A readable file name that is safe on any file system, and differs for every run."""
-    runs = table.group_by(RUN).aggregate([]).to_pylist()
-    if len(runs) != 1 or None in runs[0].values() or table["run_started"].null_count:
-        raise ValueError(f"expected the rows of one run, each with its run_started; got {runs}")
-    words = "-".join(re.sub(r"[^\w-]", "_", runs[0][name], flags=re.ASCII)[:40] for name in RUN)
-    return f"run-{words}-{digest_of([runs[0][name] for name in RUN])[:12]}"
+    names = [getattr(row, name) for name in RUN]
+    words = "-".join(re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:40] for name in names)
+    return f"run-{words}-{digest_of(names)[:12]}"
 
 
-def _by_kernel_and_origin(table: pa.Table) -> dict[str, pa.Table]:
-    """Kept apart, so that two jobs may check different kernels under the same night's id."""
-    rows = defaultdict(list)
-    for index, key in enumerate(zip(table["kernel"].to_pylist(), table["origin"].to_pylist(), strict=True)):
-        rows[key].append(index)
-    return {digest_of(key)[:12]: table.take(indices) for key, indices in rows.items()}
+def _part_name(row: Row) -> str:
+    return f"{_run_name(row)}-{digest_of([row.kernel, row.origin])[:12]}"
 
 
 def _read(file: pq.ParquetFile, names: Sequence[str]) -> pa.Table:
-    """The named columns. One that is newer than the file is null."""
-    table = file.read(names, use_threads=False)
-    schema = pa.schema([COMPARISONS.field(name) for name in names], COMPARISONS.metadata)
-    present, rows = set(table.column_names), file.metadata.num_rows
-    columns = [table[field.name] if field.name in present else pa.nulls(rows, field.type) for field in schema]
-    return pa.table(columns, schema=schema)
+    return with_columns(file.read(names, use_threads=False), names)

@@ -10,6 +10,7 @@ from gemmcheck.baselines.files import write_json
 from gemmcheck.errors import InputError, printable, unknown_name
 from gemmcheck.profiles.database import BaselineDB
 from gemmcheck.profiles.profile import HardwareProfile, classify_difference, ranges_up_to
+from gemmcheck.wording import counted, table_lines
 
 app = typer.Typer(help="Precision profiles, and the baselines of stored runs.", no_args_is_help=True)
 
@@ -70,7 +71,7 @@ def export(
     """Write every profile to a JSON file."""
     database = BaselineDB(_existing(store))
     database.export_json(output)
-    _say(f"Exported {_count(len(database.list_profiles()), 'profile')} to {output}.")
+    _say(f"Exported {counted(len(database.list_profiles()), 'profile')} to {output}.")
 
 
 @app.command("import")
@@ -80,7 +81,7 @@ def import_profiles(
 ) -> None:
     """Keep a JSON file's profiles, in place of any with the same names. A bad file changes nothing."""
     folder = store or _own_folder()
-    _say(f"Imported {_count(BaselineDB(folder).import_json(source), 'profile')} into {folder}.")
+    _say(f"Imported {counted(BaselineDB(folder).import_json(source), 'profile')} into {folder}.")
 
 
 @app.command()
@@ -143,15 +144,31 @@ def accept(
     store: StoreOption = None,
 ) -> None:
     """Accept a run's drift, so that the baselines it drifted from restart at that run."""
-    if store is None:
-        raise InputError("name the store that holds the run, with --store or GEMMCHECK_STORE")
-    from gemmcheck.baselines import runs
-    from gemmcheck.baselines.store import Store
+    from gemmcheck.baselines import decisions
 
     given = {"hw": hw, "problem": problem, "kernel": kernel}
     only = {name: value for name, value in given.items() if value is not None}
-    count = runs.accept(Store(_existing(store)), run_id, reason, **only)
-    _say(f"Accepted {_count(count, 'output')} of run {run_id}. Run the workflow again to renew its report.")
+    count = decisions.accept(_named(store), run_id, reason, **only)
+    _say(f"Accepted {counted(count, 'output')} of run {run_id}. Run it again to renew its report.")
+
+
+@app.command()
+def retire(
+    kernel: Annotated[str, typer.Option(help="The kernel whose folder of outputs is gone.")],
+    reason: Annotated[str, typer.Option(help="Why it is no longer checked. It is kept in the store.")],
+    hw: Annotated[str | None, typer.Option(help="Only on this device.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """Retire a kernel, so that runs no longer fail for want of its outputs."""
+    from gemmcheck.baselines import decisions
+
+    _say(f"Retired {kernel} on {', '.join(decisions.retire(_named(store), kernel, reason, hw))}.")
+
+
+def _named(store: Path | None) -> Path:
+    if store is None:
+        raise InputError("name the store that holds the run, with --store or GEMMCHECK_STORE")
+    return _existing(store)
 
 
 def _own_folder() -> Path:
@@ -195,13 +212,8 @@ def _print_profiles(profiles: list[HardwareProfile]) -> None:
 
 
 def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        _say("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    for line in table_lines(rows):
+        _say(line)
 
 
 def _say(line: str) -> None:

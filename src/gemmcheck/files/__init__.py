@@ -1,1 +1,1 @@
-"""Hashing files, and writing them whole."""
+"""Hashing files, locking them, and writing them whole."""

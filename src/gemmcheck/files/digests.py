@@ -13,9 +13,22 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def content_of(path: Path) -> str | None:
+    """The file's digest, or None if it cannot be read."""
+    try:
+        return file_digest(path) if path.is_file() else None
+    except OSError:
+        return None
+
+
 def digest_of(value: object) -> str:
     """The digest of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def package_digest() -> str:
+    """The digest of gemmcheck's own code, wherever it is installed."""
+    return code_digest("**/*.py", "**/*.json", "report/templates/*")
 
 
 @cache

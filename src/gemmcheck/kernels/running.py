@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError
@@ -15,7 +14,7 @@ from gemmcheck.kernels.padding import padded_problem
 from gemmcheck.kernels.runner import Request
 from gemmcheck.kernels.spec import KernelSpec, parse_kernel
 from gemmcheck.outputs.evidence import Evidence
-from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
+from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import Site
@@ -67,28 +66,6 @@ class Kernel:
             cpu_fallback=self.spec.kind == "function" and self.spec.needs_gpu and origin == "host",
         )
         return replace(output, origin=origin, evidence=evidence)
-
-    def run_into(
-        self,
-        path: Path,
-        problem: Problem,
-        tensors: Mapping[str, Array],
-        inputs_sha256: str,
-        made_from: str | None = None,
-    ) -> Output | KernelError:
-        """Leave the output at `path`, or else a log beside it, and never an earlier run's."""
-        log = path.with_suffix(LOG_SUFFIX)
-        for stale in (path, log):
-            stale.unlink(missing_ok=True)
-        try:
-            output = self.run(problem, tensors)
-        except KernelError as failure:
-            failure.write(log)
-            return failure
-        evidence = output.evidence and replace(output.evidence, made_from=made_from)
-        output = replace(output, inputs_sha256=inputs_sha256, evidence=evidence)
-        output.write(path)
-        return output
 
     def _origin_at(self, site: Site) -> Origin:
         if "gpu" in self.spec.options and not site.is_gpu:

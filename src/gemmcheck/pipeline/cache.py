@@ -1,12 +1,13 @@
 """Inputs and references, kept for every device, suite and kernel that needs the same ones."""
 
-import fcntl
 import json
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmcheck.files.digests import digest_of, file_digest
+from gemmcheck.files.digests import content_of, digest_of, file_digest
+from gemmcheck.files.locks import locked
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,13 @@ class Cached:
 
 def cached(path: Path, made_from: Mapping[str, str], build: Callable[[Path], None]) -> Cached:
     """The file, built again unless it is whole and was made from the same things. Other jobs wait for it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with seal_of(path).open("a+b") as seal:
-        fcntl.flock(seal, fcntl.LOCK_EX)
+    with locked(seal_of(path)) as seal:
         seal.seek(0)
-        if path.is_file() and seal.read() == _seal(made_from, sha256 := file_digest(path)):
+        sealed = seal.read()
+        if (sha256 := content_of(path)) and sealed == _seal(made_from, sha256):
             return Cached(path, sha256, reused=True)
+        if sha256 and digest_of(made_from).encode() in sealed:
+            print(f"gemmcheck: {path} is not as it was written, so it will be made again", file=sys.stderr)
         build(path)
         seal.truncate(0)
         seal.write(_seal(made_from, sha256 := file_digest(path)))

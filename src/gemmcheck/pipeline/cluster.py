@@ -1,7 +1,6 @@
 """What each job asks of a cluster, in the terms of Snakemake's SLURM executor."""
 
 import math
-import re
 from collections.abc import Mapping
 
 from gemmcheck.devices.library import find_device
@@ -15,7 +14,7 @@ _LIBRARY_MEGABYTES = 4000  # a real kernel's process, with PyTorch and a GPU's r
 def resources_of(plan: Plan, stage: str, name: str, attempt: int) -> Resources:
     """Memory and time double with each retry."""
     group, settings = plan.groups[name], plan.settings
-    supplied = plan.supplied.kernels if plan.supplied else ()
+    supplied = plan.supplied.kernels if plan.supplied else {}
     passes = {"outputs": len(plan.kernels), "compare": len(plan.kernels) + len(supplied)}.get(stage, 1)
     megabytes, minutes = group.megabytes(settings.repeats), group.minutes(passes)
     if stage == "outputs" and (real := sum(kernel.is_real for kernel in plan.kernels.values())):
@@ -37,18 +36,11 @@ def gpu_request(plan: Plan) -> Resources:
     return {"gpu": 1} | {name: place for name, place in places.items() if place}
 
 
-def _for_device(plan: Plan, key: str, entries: tuple[str, ...]) -> str | None:
-    """Entries are DEVICE:NAME, or a bare NAME for every other device."""
-    names: dict[str | None, str] = {}
-    for entry in entries:
-        hw, _, name = map(str.strip, entry.rpartition(":"))
-        device = find_device(hw, plan.settings.device_lib).key if hw else None
-        if device in names or not re.fullmatch(r"[\w.-]+", name):
-            raise InputError(
-                f"{key} takes one name for each device, as in {key}=gfx950:mi355x; not {entry!r}"
-            )
-        names[device] = name
-    chosen = names.get(plan.device.key, names.get(None))
-    if entries and not chosen:
+def _for_device(plan: Plan, key: str, places: Mapping[str, str]) -> str | None:
+    names = {hw and find_device(hw, plan.settings.device_lib).key: name for hw, name in places.items()}
+    if len(names) < len(places):
+        raise InputError(f"{key} takes one name for each device, and names a device twice")
+    chosen = names.get(plan.device.key, names.get(""))
+    if places and not chosen:
         raise InputError(f"{key} leaves out {plan.device.key}; add {plan.device.key}:NAME")
     return chosen

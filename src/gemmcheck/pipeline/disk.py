@@ -1,6 +1,5 @@
 """Making room for a run's inputs, references and kernel outputs, least recently used first."""
 
-import json
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
@@ -18,7 +17,7 @@ from gemmcheck.pipeline.plan import Plan
 from gemmcheck.runs.layout import CACHE, RESULTS, SUFFIX, cached_inputs, cached_reference
 
 Sizes = Mapping[Path, int]
-_RESERVED = ".reserved.json"  # the files of a folder's latest run, which stay for as long as it lives
+_RESERVED = ".reserved"  # the sizes and paths of a folder's latest run's files, which stay while it lives
 
 
 def make_room(plans: Collection[Plan], limit: int | None) -> None:
@@ -58,7 +57,8 @@ def _reserved_by_others(own: Collection[Path]) -> dict[Path, int]:
     live = (
         file for file in RESULTS.glob(f"*/*/{_RESERVED}") if file.parent not in own and in_use(file.parent)
     )
-    return {Path(path): size for file in live for path, size in json.loads(file.read_bytes()).items()}
+    lines = (line.partition(" ") for file in live for line in file.read_text(encoding="utf-8").splitlines())
+    return {Path(path): int(size) for size, _, path in lines}
 
 
 def _evict(kept: Sizes, limit: int) -> None:
@@ -82,9 +82,9 @@ def _require_free(needs: Sizes) -> None:
 
 
 def _reserve(folder: Path, files: Sizes) -> None:
-    """A file's date is that of its last use."""
+    """Lists the files for other runs to see, and dates each with this, its latest use."""
     with atomic_path(folder / _RESERVED) as partial:
-        partial.write_text(json.dumps({str(path): size for path, size in files.items()}), encoding="utf-8")
+        partial.write_text("".join(f"{size} {path}\n" for path, size in files.items()), encoding="utf-8")
     for path in files:
         with suppress(OSError):  # whatever is wrong with a file is for its own job to say
             os.utime(path)

@@ -33,7 +33,7 @@ class Group:
 
     @property
     def threads(self) -> int:
-        """More than one only pays for a large product."""
+        """How many threads its jobs get. More than one only pays for a large product."""
         return min(_MOST_THREADS, math.ceil(max(map(seconds, self.members)) / 2))
 
     def megabytes(self, repeats: int) -> int:
@@ -46,7 +46,7 @@ class Group:
 
 
 def grouped(problems: Iterable[Problem]) -> list[Group]:
-    """Problems with the same inputs stay together."""
+    """The problems in groups of about ten seconds' work. Those with the same inputs stay together."""
     alike: dict[str, list[Problem]] = {}
     for problem in problems:
         alike.setdefault(inputs_key(problem), []).append(problem)

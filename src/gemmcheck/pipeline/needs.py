@@ -40,9 +40,9 @@ def reference_bytes(problem: Problem) -> int:
 
 
 def memory_bytes(problem: Problem, repeats: int) -> int:
-    """Enough for any stage, since each rebuilds a cached file that it finds damaged."""
+    """The memory for any stage, since each rebuilds a cached file that it finds damaged."""
     as_float32 = 4 * problem.batch * problem.k * (problem.m + problem.n)
-    variants = min((repeats - 1) * output_bytes(problem), MOST_KEPT_BYTES)
+    variants = min((2 * repeats - 1) * output_bytes(problem), MOST_KEPT_BYTES)  # with decoys
     return 2 * input_bytes(problem) + as_float32 + 8 * reference_bytes(problem) + 3 * variants
 
 

@@ -2,140 +2,171 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from humanfriendly import InvalidSize, parse_size
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from gemmcheck.devices.document import key_of
-from gemmcheck.devices.library import device_files
+from gemmcheck.devices.library import device_files, find_device_file
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.importers.suites import suite_path
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, MOST_REPEATS
 from gemmcheck.kernels.spec import KernelSpec, parse_kernels
-from gemmcheck.runs.layout import RESULTS
+from gemmcheck.runs.layout import RESULTS, RunFolder
 
-# Jobs on a cluster read the Snakefile again, perhaps after midnight. They inherit the id through this.
-_RUN_ID_VARIABLE = "GEMMCHECK_DEFAULT_RUN_ID"
+_START_VARIABLE = "GEMMCHECK_STARTED"
+_PLACE = "one name for each device, as in gfx950:mi355x"
 
 
-@dataclass(frozen=True)
-class Settings:
+def _listed(value: Any) -> list[str]:
+    parts = value if isinstance(value, list) else str(value).split(",")
+    return list(dict.fromkeys(filter(None, (str(part).strip() for part in parts))))
+
+
+def _by_device(value: Any) -> object:
+    """A map, or entries such as DEVICE:NAME. A bare NAME, under "", is for every other device."""
+    if isinstance(value, dict):
+        return value
+    entries = [entry.rpartition(":") for entry in _listed(value)]
+    places = {hw.strip(): name.strip() for hw, _, name in entries}
+    return places if len(places) == len(entries) else None
+
+
+def _size(value: Any) -> int:
+    """A bare number is refused, since as bytes it is never what was meant."""
+    with suppress(InvalidSize):
+        if str(value).strip()[-1].isalpha():
+            return int(parse_size(value))
+    raise ValueError(value)
+
+
+def _outside_results(folder: Path) -> Path:
+    if folder.expanduser().resolve().is_relative_to(RESULTS.resolve()):
+        raise InputError(f"{folder} lies in {RESULTS}/, where files get deleted; move it out")
+    return folder.expanduser()
+
+
+def _count(default: int, most: int) -> Any:
+    return Field(default, ge=1, le=most, description=f"a whole number from 1 to {most:,}")
+
+
+_KeptFolder = Annotated[Path, BeforeValidator(str), AfterValidator(_outside_results)]
+_Places = Annotated[dict[str, Annotated[str, Field(pattern=r"^[\w.-]+$")]], BeforeValidator(_by_device)]
+
+
+class RunSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """docs/workflow.md describes each key."""
 
-    hw: tuple[str, ...]
+    hw: Annotated[list[str], BeforeValidator(_listed)] = []
     suite: str
-    type: str | None
-    outputs: Path | None
-    kernel: tuple[KernelSpec, ...]
-    repeats: int
-    timeout: int
-    store: Path | None
-    run_id: str
-    device_lib: tuple[Path, ...]
-    print_max: int
-    cache_limit: int | None
-    gpu_partition: tuple[str, ...]
-    gpu_type: tuple[str, ...]
+    type: str | None = None
+    outputs: _KeptFolder | None = None
+    kernel: str | list[str] = []
+    repeats: int = _count(1, MOST_REPEATS)
+    timeout: int = _count(DEFAULT_TIMEOUT, LONGEST_TIMEOUT)
+    store: _KeptFolder | None = None
+    run_id: Annotated[str, BeforeValidator(str)] | None = None
+    device_lib: Annotated[
+        list[Annotated[Path, AfterValidator(Path.expanduser)]], BeforeValidator(_listed)
+    ] = []
+    print_max: int = Field(ge=-1, description="a count, or -1 for all")
+    cache_limit: Annotated[int, BeforeValidator(_size)] | None = Field(
+        None, description="a size with its unit, such as 200GB or 1.5TiB"
+    )
+    gpu_partition: _Places = Field({}, description=_PLACE)
+    gpu_type: _Places = Field({}, description=_PLACE)
 
-    @property
+    @cached_property
     def suite_name(self) -> str:
         return _folder_name(self.suite)
 
     @property
+    def unattended(self) -> bool:
+        """Whether it is a job that nobody watches, and so must not pass on a stand-in or a CPU."""
+        return self.store is not None or self.suite_name.lower() == "nightly"
+
+    @cached_property
+    def kernels(self) -> tuple[KernelSpec, ...]:
+        return parse_kernels([self.kernel] if isinstance(self.kernel, str) else self.kernel, self.unattended)
+
+    @property
     def stand_in(self) -> bool:
         """Whether the host kernel runs because nothing else was named."""
-        return not self.kernel and self.outputs is None
+        return not self.kernels and self.outputs is None
+
+    def run_id_at(self, started: datetime) -> str:
+        """The given id, or else the default for a run that starts then."""
+        if self.suite_name.lower() == "nightly":
+            return self.run_id or f"{started.astimezone():%Y-%m-%d}"
+        return self.run_id or (f"{started:%Y%m%dT%H%M%SZ}" if self.store else "local")
 
 
-def settings_from(config: Mapping[str, Any]) -> Settings:
-    keys = [field.name for field in fields(Settings)]
-    for key in config:
-        if key not in keys:
-            raise unknown_name("config key", key, keys)
-    text = {key: _text(key, value) for key, value in config.items()}
-    folders = tuple(Path(folder).expanduser() for folder in _listed(text.get("device_lib")))
-    if "hw" not in text:
-        devices = ", ".join(str(key_of(path)) for path in device_files(folders))
+def settings_from(config: Mapping[str, Any]) -> RunSettings:
+    """Raises InputError, in one line, for the first thing that is wrong."""
+    for key, value in config.items():
+        if key not in RunSettings.model_fields:
+            raise unknown_name("config key", key, RunSettings.model_fields)
+        if isinstance(value, float):  # as Snakemake reads 1.10
+            raise InputError(
+                f"{key}={value} was read as a number, which may have changed it; add a letter or ./"
+            )
+        if value is None or value == {} or not _listed(value):  # as an unset shell variable leaves it
+            raise InputError(f"config key {key} is empty; give it a value, or leave it out")
+    try:
+        settings = RunSettings(**config)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, cause = str(first["loc"][0]), first.get("ctx", {}).get("error")
+        must = f"{key} must be {RunSettings.model_fields[key].description or 'text'}, not {config[key]!r}"
+        raise InputError(f"{key}={cause}" if isinstance(cause, InputError) else must) from None
+    if not settings.hw:
+        devices = ", ".join(str(key_of(path)) for path in device_files(settings.device_lib))
         raise InputError(f"name a device, as in `snakemake --config hw=gfx950`; choose from {devices}")
-    if not re.fullmatch(r"-1|\d+", text["print_max"]):
-        raise InputError(f"print_max must be a count, or -1 for all, not {text['print_max']!r}")
-    nightly = _folder_name(text["suite"]).lower() == "nightly"
-    kernels = parse_kernels([text.get("kernel", "")])
-    if nightly or "store" in text:
-        kernels = tuple(kernel.insisting_on_gpu() for kernel in kernels)
-    settings = Settings(
-        hw=_listed(text["hw"]),
-        suite=text["suite"],
-        type=text.get("type"),
-        outputs=_kept_folder("outputs", text["outputs"]) if "outputs" in text else None,
-        kernel=kernels,
-        repeats=_count("repeats", text.get("repeats", "1"), MOST_REPEATS),
-        timeout=_count("timeout", text.get("timeout", str(DEFAULT_TIMEOUT)), LONGEST_TIMEOUT),
-        store=_kept_folder("store", text["store"]) if "store" in text else None,
-        run_id=text.get("run_id") or _default_run_id(nightly, "store" in text),
-        device_lib=folders,
-        print_max=int(text["print_max"]),
-        cache_limit=_cache_limit(text["cache_limit"]) if "cache_limit" in text else None,
-        gpu_partition=_listed(text.get("gpu_partition")),
-        gpu_type=_listed(text.get("gpu_type")),
-    )
-    if settings.repeats > 1 and not any(kernel.is_real for kernel in settings.kernel):
+    if settings.repeats > 1 and not any(kernel.is_real for kernel in settings.kernels):
         raise InputError("repeats= needs a real kernel=; for outputs=, give `gemmcheck capture` --repeats")
-    if settings.stand_in and (nightly or settings.store):
-        what = "suite=nightly" if nightly else "store="
+    if settings.stand_in and settings.unattended:
+        what = "store=" if settings.store else "suite=nightly"
         raise InputError(f"{what} needs something to check: add outputs=DIR or kernel=NAME")
     return settings
 
 
-def _text(key: str, value: object) -> str:
-    """An unset shell variable leaves a key empty, and Snakemake reads 1.10 as the number 1.1."""
-    if isinstance(value, float):
-        raise InputError(f"{key}={value} was read as a number, which may have changed it; add a letter or ./")
-    if isinstance(value, dict):
-        value = [f"{name}:{item or ''}" for name, item in value.items()]
-    text = ",".join(map(str, value)) if isinstance(value, list) else str("" if value is None else value)
-    if not text.strip(", "):
-        raise InputError(f"config key {key} is empty; give it a value, or leave it out")
-    return text
+def require_nothing_dropped(arguments: Sequence[str]) -> None:
+    """Snakemake keeps only the last --config, and a key's last value, so a kernel could go unchecked."""
+    starts = [index + 1 for index, word in enumerate(arguments) if word in ("--config", "-C")]
+    if len(starts) > 1:
+        raise InputError(
+            "give --config once, with every KEY=VALUE after it; Snakemake ignores all but the last"
+        )
+    words = {word for start in starts for word in takewhile(lambda w: w[:1] != "-", arguments[start:])}
+    for key, advice in (("kernel", "list them with commas"), ("outputs", "merge the folders")):
+        if sum(word.startswith(f"{key}=") for word in words) > 1:
+            raise InputError(f"{key}= is given twice, and Snakemake ignores all but the last; {advice}")
 
 
-def _kept_folder(key: str, text: str) -> Path:
-    folder = Path(text).expanduser()
-    if folder.resolve().is_relative_to(RESULTS.resolve()):
-        raise InputError(f"{key}={text} lies in {RESULTS}/, where files get deleted; move it out")
-    return folder
+def folders_named(config: Mapping[str, Any]) -> list[RunFolder]:
+    """The results folders that a config names, as far as an unusable one tells."""
+    folders = []
+    library = [Path(name).expanduser() for name in _listed(config.get("device_lib") or "")]
+    for hw in _listed(config.get("hw")):
+        with suppress(InputError):
+            file = find_device_file(hw, [folder for folder in library if folder.is_dir()])
+            folders.append(RunFolder.of(str(key_of(file)), _folder_name(str(config["suite"]))))
+    return folders
 
 
-def _count(key: str, text: str, most: int) -> int:
-    if not (re.fullmatch(r"[0-9]{1,9}", text.strip()) and 1 <= int(text) <= most):
-        raise InputError(f"{key} must be a whole number from 1 to {most:,}, not {text!r}")
-    return int(text)
-
-
-def _listed(text: str | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (part.strip() for part in (text or "").split(",")))))
-
-
-def _cache_limit(text: str) -> int:
-    """A bare number is refused, since as bytes it is never what was meant."""
-    with suppress(InvalidSize):
-        if text.strip()[-1].isalpha():
-            return int(parse_size(text))
-    raise InputError(f"cache_limit must be a size with its unit, such as 200GB or 1.5TiB, not {text!r}")
+def start_time(is_main: bool) -> datetime:
+    """When the main process started. Cluster jobs read the Snakefile again, later, and inherit it."""
+    if is_main or _START_VARIABLE not in os.environ:
+        os.environ[_START_VARIABLE] = datetime.now(UTC).isoformat()
+    return datetime.fromisoformat(os.environ[_START_VARIABLE])
 
 
 def _folder_name(suite: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", suite_path(suite).stem)
-
-
-def _default_run_id(nightly: bool, stored: bool) -> str:
-    if not (nightly or stored):
-        return "local"
-    now = datetime.now(UTC)
-    fresh = f"{now.astimezone():%Y-%m-%d}" if nightly else f"{now:%Y%m%dT%H%M%SZ}"
-    return os.environ.setdefault(_RUN_ID_VARIABLE, fresh)

@@ -1,46 +1,110 @@
-"""Keeping results/ true to the plan. Only a run's main process does this."""
+"""What a run's main process does before and after its jobs. A dry run does none of it."""
 
 import math
 import shutil
 import sys
 import time
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gemmcheck.errors import InputError
 from gemmcheck.files.atomic import PARTIALS
-from gemmcheck.pipeline import locks as claims
+from gemmcheck.files.locks import locked
+from gemmcheck.pipeline.cache import seal_of
 from gemmcheck.pipeline.disk import make_room
-from gemmcheck.pipeline.plan import GROUP_STAGES, Plan
-from gemmcheck.pipeline.settings import Settings
-from gemmcheck.pipeline.supplied import content_of
-from gemmcheck.runs.layout import PRODUCTS, RESULTS
-from gemmcheck.runs.record import read_record
+from gemmcheck.pipeline.locks import TURNS, in_use, owning
+from gemmcheck.pipeline.plan import Plan
+from gemmcheck.pipeline.settings import RunSettings, folders_named
+from gemmcheck.pipeline.unfinished import read_unfinished
+from gemmcheck.runs.layout import PRODUCTS, RunFolder, cached_inputs, cached_reference
 
-_TURNS = RESULTS / ".upkeep.lock"
-_ABANDONED_SECONDS = 24 * 3600  # a store has no locks, so only age tells that a file's writer is dead
+_ABANDONED_SECONDS = 24 * 3600  # in a store, only age tells that a partial file's writer is dead
 
 
 @contextmanager
-def prepared(plans: Collection[Plan], settings: Settings, dry_run: bool = False) -> Iterator[None]:
-    """Holds the plans' folders, having cleared up after any run that was killed in them."""
-    folders = [plan.folder.path for plan in plans]
-    with ExitStack() as held:
-        with claims.one_at_a_time(_TURNS):
-            held.enter_context(claims.claimed(folders))
+def starting(config: Mapping[str, Any], withdraw: bool) -> Iterator[None]:
+    """Ends a run that cannot start with one line. With `withdraw`, it leaves no earlier verdict."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        for folder in folders_named(config) if withdraw else ():
+            if folder.path.is_dir():
+                with suppress(OSError), locked(TURNS):
+                    if not in_use(folder.path):
+                        _withdraw_verdict(folder, PRODUCTS)
+        sys.exit(f"gemmcheck: {error}")
+
+
+@contextmanager
+def running(
+    plans: Collection[Plan], settings: RunSettings, due: Collection[Path], forced: Collection[Path]
+) -> Iterator[None]:
+    """Holds the plans' folders, made ready for the jobs that write `due`. Some of those are `forced`."""
+    with owning([plan.folder.path for plan in plans]):
         for plan in plans:
-            claims.outlast_orphans(plan.folder.path)
-            _remove_partials(plan.folder.path)
-            plan.folder.passed.unlink(missing_ok=True)
+            if plan.resumes and read_unfinished(plan.folder.unfinished) != plan.unfinished:
+                raise InputError(
+                    f"another run used {plan.folder.path} while this one was starting; run again"
+                )
+            _clear_outdated(plan, due)
+            _forget_cached(plan, forced)
         if settings.store:
-            _remove_partials(settings.store, before=time.time() - _ABANDONED_SECONDS)
-        with claims.one_at_a_time(_TURNS):
-            make_room(plans, None if dry_run else settings.cache_limit)
+            _check_store(settings.store)
+        with locked(TURNS):
+            make_room(plans, settings.cache_limit)
         for plan in plans:
-            forget_lost_work(plan)
-        with claims.admitting_jobs(folders):
-            yield
+            _mark_unfinished(plan)
+        yield
+
+
+def _withdraw_verdict(folder: RunFolder, products: Collection[str]) -> None:
+    shutil.rmtree(folder.logs, ignore_errors=True)
+    for name in products:
+        (folder.path / name).unlink(missing_ok=True)
+
+
+def _clear_outdated(plan: Plan, due: Collection[Path]) -> None:
+    """Removes what another plan left or this one will replace, so a run that stops early leaves neither."""
+    folder = plan.folder
+    _withdraw_verdict(folder, PRODUCTS if any(record in due for record in plan.records) else ())
+    _remove_partials(folder.path)
+    current = {*plan.records, *map(folder.inputs, plan.problems)}
+    others = {*folder.records.glob("*/*"), *folder.path.glob("inputs/*")} - current
+    for path in (*others, *(path for path in due if folder.path in path.parents)):
+        path.unlink(missing_ok=True)
+
+
+def _forget_cached(plan: Plan, forced: Collection[Path]) -> None:
+    """Makes each forced job compute its files again."""
+    for name, group in plan.groups.items() if forced else ():
+        files = {
+            "inputs": [seal_of(cached_inputs(problem)) for problem in group.members],
+            "reference": [seal_of(cached_reference(problem)) for problem in group.members],
+            "outputs": [plan.folder.output(k, problem) for k in plan.kernels for problem in group.problems],
+        }
+        for path in (path for stage in files if plan.record(stage, name) in forced for path in files[stage]):
+            path.unlink(missing_ok=True)
+
+
+def _check_store(path: Path) -> None:
+    from gemmcheck.baselines.receipts import require_receipted  # other runs needn't wait for Arrow
+    from gemmcheck.baselines.store import Store
+
+    require_receipted(store := Store(path))
+    store.verify()
+    _remove_partials(path, before=time.time() - _ABANDONED_SECONDS)
+
+
+def _mark_unfinished(plan: Plan) -> None:
+    if not plan.unfinished:
+        plan.folder.unfinished.unlink(missing_ok=True)
+        return
+    done = (group for name, group in plan.groups.items() if plan.record("outputs", name).exists())
+    reused = sum(len(group.members) for group in done) * sum(k.is_real for k in plan.kernels.values())
+    replace(plan.unfinished, reused=reused).write(plan.folder.unfinished)
 
 
 def _remove_partials(folder: Path, before: float = math.inf) -> None:
@@ -50,54 +114,7 @@ def _remove_partials(folder: Path, before: float = math.inf) -> None:
                 path.unlink()
 
 
-def forget_lost_work(plan: Plan) -> None:
-    """Drop each record that is damaged or whose files are, so that Snakemake makes it again.
-
-    Files are hashed only where a job is about to use them, so a run with nothing to do stays quick.
-    """
-    for path in plan.records():
-        if not _has_its_files(path):
-            path.unlink(missing_ok=True)
-    for group in plan.groups:
-        records = [plan.record(stage, group) for stage in GROUP_STAGES]
-        if not all(path.exists() for path in records):
-            for path in records:
-                if path.exists() and not _still_holds(path):
-                    path.unlink()
-
-
-def _has_its_files(record: Path) -> bool:
-    try:
-        return all(Path(file).exists() for file in read_record(record).outputs)
-    except InputError:
-        return False
-
-
-def _still_holds(path: Path) -> bool:
-    """Whether the records that it follows are still there, and its files unchanged."""
-    record = read_record(path)
-    if not all(Path(earlier).exists() for earlier in record.operands.get("after", {}).values()):
-        return False
-    changed = [file for file, sha256 in record.outputs.items() if content_of(Path(file)) != sha256]
-    for file in changed:
-        print(f"gemmcheck: {file} is not as it was written, so it will be made again", file=sys.stderr)
-    return not changed
-
-
-def clear_outdated(plan: Plan) -> None:
-    """Remove what belongs to another plan, so that a run that stops early leaves no old report behind."""
-    folder = plan.folder
-    if not plan.record("plan").exists() or not plan.record("validate").exists():
-        for name in PRODUCTS:
-            (folder.path / name).unlink(missing_ok=True)
-    problems = [name for group in plan.groups.values() for name in group.problems]
-    current = {*plan.records(), *map(folder.inputs, problems)}
-    for path in {*folder.records.glob("*/*"), *folder.path.glob("inputs/*")} - current:
-        path.unlink()
-    shutil.rmtree(folder.logs, ignore_errors=True)
-
-
-def last_words(plan: Plan) -> str:
+def final_summary(plan: Plan) -> str:
     """The summary, or else why the run stopped before there was one."""
     logs = (log.read_text(encoding="utf-8") for log in sorted(plan.folder.logs.rglob("*.log")))
     said = "".join(dict.fromkeys(logs))

@@ -9,6 +9,8 @@ from gemmcheck.problems.problem import Problem
 RESULTS = Path("results")
 CACHE = RESULTS / "_cache"
 SUFFIX = ".safetensors"
+NO_KERNEL = "KERNEL"  # owes the outputs of a folder that holds no kernel's
+HISTORY = "history.parquet"  # among a run's records: the stored rows behind its baselines
 # These describe the whole run, so they go as soon as anything about it changes.
 PRODUCTS = ("comparisons.parquet", "baselines.parquet", "report.html", "report.json", "junit.xml")
 
@@ -41,6 +43,11 @@ class RunFolder:
     def passed(self) -> Path:
         """An empty file, there only if the latest run passed."""
         return self.logs / "passed"
+
+    @property
+    def unfinished(self) -> Path:
+        """There from the start of a run of real kernels until it has its verdicts."""
+        return self.path / ".unfinished.json"
 
     def inputs(self, problem: str) -> Path:
         """A link into the cache, for users' own kernels to read."""

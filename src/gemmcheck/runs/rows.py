@@ -76,6 +76,11 @@ class Row:
     file_modified: str | None = None
 
     @property
+    def key(self) -> tuple[str | None, ...]:
+        """What tells it from the other outputs of its run."""
+        return self.problem, self.kernel, self.origin
+
+    @property
     def kinds(self) -> list[str]:
         return self.cause_kinds.split(",") if self.cause_kinds else []
 
@@ -88,6 +93,11 @@ class Row:
         """Whether it fails for a drift that nobody has accepted."""
         return DRIFT in self.kinds and self.accepted_reason is None
 
+    def has_bits(self, result_sha256: str | None, output_sha256: str | None) -> bool:
+        """Whether its results, or else its whole file, are those with these hashes."""
+        same_results = result_sha256 is not None and result_sha256 == self.result_sha256
+        return same_results or (output_sha256 is not None and output_sha256 == self.output_sha256)
+
     def with_causes(self, *causes: Cause, verdict: Verdict | None = None) -> Self:
         """The row with these causes after its own. Its verdict is the worst among them, unless given."""
         return replace(
@@ -96,6 +106,10 @@ class Row:
             causes="\n".join([*self.sentences, *map(str, causes)]) or None,
             cause_kinds=",".join(dict.fromkeys([*self.kinds, *(cause.kind for cause in causes)])) or None,
         )
+
+    def accepted(self, reason: str) -> Self:
+        """The row with its drift accepted. It keeps the drift's sentence and bounds."""
+        return replace(self, verdict="expected", accepted_reason=reason)
 
     def stated(self) -> dict[str, Any]:
         """The columns that are not null. `Row(**stated)` is the row again."""

@@ -1,11 +1,11 @@
 """The stage that records the plan: the suite's problems, and what will not be checked."""
 
-from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from gemmcheck.runs.jobs import PlanJob
 from gemmcheck.runs.record import Record
 
 
-def record_plan(spec: Mapping[str, Any], record: Path) -> None:
-    Record("plan", spec, spec["suite_file"]).write(record)
+def record_plan(job: PlanJob, record: Path) -> None:
+    Record("plan", asdict(job), job.suite_file).write(record)

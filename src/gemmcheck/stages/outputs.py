@@ -1,48 +1,56 @@
 """The stage that obtains each kernel's output: it runs the kernel, or takes the user's file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from gemmcheck.devices.library import load_device
-from gemmcheck.files.digests import file_digest
+from gemmcheck.files.digests import digest_of, file_digest
+from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.tensor_files import read_tensors
 from gemmcheck.kernels.running import open_kernel
-from gemmcheck.kernels.spec import parse_kernel
+from gemmcheck.kernels.suite import run_suite
 from gemmcheck.outputs.failure import LOG_SUFFIX, KernelError
-from gemmcheck.pipeline.supplied import failure_entry
-from gemmcheck.runs.layout import RunFolder
+from gemmcheck.pipeline.cache import Cached
+from gemmcheck.pipeline.supplied import failed
+from gemmcheck.problems.problem import Problem
+from gemmcheck.runs.jobs import OutputEntry, OutputsJob
 from gemmcheck.runs.record import Record, digests
 from gemmcheck.stages.inputs import inputs_of
-from gemmcheck.stages.job import problems_of
 
 
-def obtain_outputs(spec: Mapping[str, Any], record: Path) -> None:
-    """The record lists a file for each problem and kernel, or else why there is none."""
-    read = digests(map(Path, spec["after"].values())) | {
-        e["file"]: e["sha256"] for e in spec["supplied"] if e["sha256"]
-    }
-    made = list(_run_kernels(spec, read)) if spec["kernels"] else []
-    written = {entry["file"]: entry["sha256"] for entry in made if "file" in entry}
-    written |= digests(Path(entry["log"]) for entry in made if "log" in entry)
-    Record("outputs", spec, read, written, [*spec["supplied"], *made]).write(record)
+def obtain_outputs(job: OutputsJob, record: Path) -> None:
+    """Records a file for each problem and kernel, or else why there is none."""
+    inputs = {problem: inputs_of(problem) for problem in job.problems_by_id().values()} if job.kernels else {}
+    made = list(_run_kernels(job, inputs))
+    read = digests(map(Path, job.after.values())) | {str(file.path): file.sha256 for file in inputs.values()}
+    written = _hashes(made) | digests(Path(entry.log) for entry in made if entry.log)
+    entries = list(map(vars, [*job.supplied, *made]))
+    Record("outputs", asdict(job), read | _hashes(job.supplied), written, entries).write(record)
 
 
-def _run_kernels(spec: Mapping[str, Any], read: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _hashes(entries: list[OutputEntry]) -> dict[str, str]:
+    return {entry.file: entry.sha256 for entry in entries if entry.file and entry.sha256}
+
+
+def _run_kernels(job: OutputsJob, inputs: Mapping[Problem, Cached]) -> Iterator[OutputEntry]:
     """One kernel at a time, so that each has the GPU to itself."""
-    folder, device = RunFolder(Path(spec["folder"])), load_device(Path(spec["device"]["file"]))
-    problems = problems_of(spec)
-    inputs = {name: inputs_of(problem) for name, problem in problems.items()}
-    read |= {str(file.path): file.sha256 for file in inputs.values()}
-    for stated in spec["kernels"]:
-        named = parse_kernel(stated["text"])
-        origin = None if named.is_real else named.kind  # a real kernel's output shows its own
-        with open_kernel(named, device, **stated.get("running", {}), timed=True) as kernel:
-            for name, problem in problems.items():
-                entry = {"kernel": named.name, "problem": name, "origin": origin}
-                path, tensors = folder.output(named.name, name), read_tensors(inputs[name].path).tensors
-                outcome = kernel.run_into(path, problem, tensors, inputs[name].sha256)
-                if isinstance(outcome, KernelError):
-                    yield entry | failure_entry(outcome, path.with_suffix(LOG_SUFFIX))
+
+    def inputs_for(problem: Problem) -> tuple[Mapping[str, Array], str]:
+        return read_tensors(inputs[problem].path).tensors, inputs[problem].sha256
+
+    device = load_device(Path(job.device.file))
+    for planned in job.kernels:
+        spec = planned.spec
+        origin = None if spec.is_real else spec.kind
+        # This is all that a stand-in's outputs depend on, so they are kept until it changes.
+        made_from = None if spec.is_real else digest_of([spec.text, job.code, job.numpy, job.device.sha256])
+        with open_kernel(spec, device, **planned.running, timed=True) as kernel:
+            for saved in run_suite(
+                kernel, inputs, Path(job.folder, "outputs", spec.name), inputs_for, made_from
+            ):
+                entry = OutputEntry(spec.name, saved.path.stem, origin)
+                if isinstance(saved.outcome, KernelError):
+                    yield failed(entry, saved.outcome, saved.path.with_suffix(LOG_SUFFIX))
                 else:
-                    yield entry | {"file": str(path), "sha256": file_digest(path)}
+                    yield replace(entry, file=str(saved.path), sha256=file_digest(saved.path))

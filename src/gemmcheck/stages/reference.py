@@ -3,9 +3,9 @@
 import hashlib
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,17 @@ from gemmcheck.operation.keywords import operation_for
 from gemmcheck.pipeline.cache import Cached, cached
 from gemmcheck.pipeline.sources import stage_code
 from gemmcheck.problems.problem import Problem
+from gemmcheck.runs.jobs import GroupJob
 from gemmcheck.runs.layout import cached_reference
 from gemmcheck.runs.record import Record, digests
 from gemmcheck.stages.inputs import inputs_of
-from gemmcheck.stages.job import problems_of
 
 _SECONDS_BETWEEN_REPORTS = 5
 
 
 def reference_for(name: str, problem: Problem, inputs: Cached) -> Cached:
+    """The problem's reference in the cache, computed if it is not there."""
+
     def build(path: Path) -> None:
         operation = operation_for(problem, read_tensors(inputs.path).tensors)
         reference = reference_of(operation.a, operation.b, progress=_progress(name))
@@ -39,15 +41,16 @@ def reference_for(name: str, problem: Problem, inputs: Cached) -> Cached:
     )
 
 
-def compute_references(spec: Mapping[str, Any], record: Path) -> None:
-    read, written, results = digests(map(Path, spec["after"].values())), {}, {}
-    for name, problem in problems_of(spec).items():
+def compute_references(job: GroupJob, record: Path) -> None:
+    """Puts each problem's reference in the cache."""
+    read, written, results = digests(map(Path, job.after.values())), {}, {}
+    for name, problem in job.problems_by_id().items():
         inputs = inputs_of(problem)
         reference = reference_for(name, problem, inputs)
         read[str(inputs.path)], written[str(reference.path)] = inputs.sha256, reference.sha256
         facts = read_tensors(reference.path).metadata
         results[name] = {**facts, "exact": facts["exact"] == "true", "reused": reference.reused}
-    Record("reference", spec, read, written, results).write(record)
+    Record("reference", asdict(job), read, written, results).write(record)
 
 
 def _progress(name: str) -> Callable[[float], None]:

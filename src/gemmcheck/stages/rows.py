@@ -1,7 +1,7 @@
 """A result as a row of comparisons.parquet, and the details that a report shows beside it."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,70 +13,64 @@ from gemmcheck.outputs.speed import speed_of
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import type_name
 from gemmcheck.report.heat_map import heat_map
-from gemmcheck.verdicts import Cause
-
-Row = dict[str, Any]
+from gemmcheck.runs.rows import Row
 
 
-def problem_columns(name: str, problem: Problem) -> Row:
-    sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "batch": problem.batch}
-    return {
-        "problem": name,
-        "type": type_name(problem),
-        "layout": problem.layout,
-        "recipe": problem.recipe,
-        **sizes,
-    }
+def problem_row(name: str, problem: Problem) -> Row:
+    """A row with only the columns that describe the problem."""
+    row = Row(problem=name, type=type_name(problem), layout=problem.layout, recipe=problem.recipe)
+    return replace(row, m=problem.m, n=problem.n, k=problem.k, batch=problem.batch)
 
 
-def verdict_columns(verdict: str, causes: tuple[Cause, ...]) -> Row:
-    return {
-        "verdict": verdict,
-        "causes": "\n".join(map(str, causes)) or None,
-        "cause_kinds": ",".join(dict.fromkeys(cause.kind for cause in causes)) or None,
-    }
+def with_result(row: Row, result: Result, rule: TensileLiteRule | None) -> Row:
+    """The row with a judge's verdict and metrics, and TensileLite's verdict."""
+    metrics: dict[str, Any] = result.metrics
+    return replace(
+        row.with_causes(*result.causes, verdict=result.verdict),
+        **metrics,
+        origin=result.origin,
+        unit_model=result.arithmetic,
+        model_assumed=result.model_assumed,
+        reference_exact=result.reference_exact,
+        tensilelite_verdict=("PASSED" if rule.passed else "FAILED") if rule else None,
+        tensilelite_tolerance=rule.tolerance if rule else None,
+        tensilelite_vacuous=rule.vacuous if rule else None,
+    )
 
 
-def unchecked_columns(kind: str, sentence: str) -> Row:
-    return verdict_columns("unknown", (Cause(kind, sentence, "unknown"),))
+def with_launches(row: Row, declared: Problem, output: Output, device: Device) -> Row:
+    """The row with where, how and how fast its kernel ran. `declared` holds the arithmetic in force."""
+    evidence = output.evidence
+    seconds = evidence.seconds if evidence and output.origin == "measured" else None
+    return replace(
+        row,
+        **asdict(speed_of(declared, seconds, device)) if seconds else {},
+        library=output.site.library,
+        driver=output.site.driver,
+        device_name=output.site.device_name,
+        compute=declared.compute,
+        reduction=declared.reduction,
+        repeats=len(output.launches),
+        distinct_results=len(output.results),
+        bounds_checked=all(launch.overrun is not None for launch in output.launches),
+        run_as=evidence.run_as if evidence else None,
+        result_sha256=output.results_sha256,
+        file_modified=None if evidence else row.file_modified,  # a capture is known by its hash alone
+    )
 
 
-def result_columns(result: Result, rule: TensileLiteRule | None) -> Row:
-    row = verdict_columns(result.verdict, result.causes) | result.metrics
-    row |= {
-        "origin": result.origin,
-        "unit_model": result.arithmetic,
-        "model_assumed": result.model_assumed,
-        "reference_exact": result.reference_exact,
-    }
-    if rule:
-        row["tensilelite_verdict"] = "PASSED" if rule.passed else "FAILED"
-        row |= {"tensilelite_tolerance": rule.tolerance, "tensilelite_vacuous": rule.vacuous}
-    return row
-
-
-def launch_columns(problem: Problem, output: Output, device: Device) -> Row:
-    """`problem` holds the arithmetic that was in force."""
-    site, launches = output.site, output.launches
-    row: Row = {"library": site.library, "driver": site.driver, "device_name": site.device_name}
-    row |= {"compute": problem.compute, "reduction": problem.reduction}
-    row |= {"repeats": len(launches), "distinct_results": len(output.results)}
-    row["bounds_checked"] = all(launch.overrun is not None for launch in launches)
-    row["run_as"] = output.evidence.run_as if output.evidence else None
-    seconds = output.evidence.seconds if output.evidence and output.origin == "measured" else None
-    return row | (asdict(speed_of(problem, seconds, device)) if seconds else {})
-
-
-def failure_details(result: Result) -> Row:
+def failure_details(result: Result) -> dict[str, Any]:
+    """A failure's worst elements and heat map."""
     if result or result.ratios is None or not result.ratios.size:
         return {}
     return {"worst": [asdict(mismatch) for mismatch in result.worst], "heat_map": heat_map(result.ratios)}
 
 
-def check_command(problem: Problem, inputs: Path, output: Path, hw: str) -> str:
+def check_command(problem: Problem, inputs: Path, output: str, hw: str) -> str:
     """The command that judges one row again."""
     options = {"d": output, "hw": hw, "compute": problem.compute, "reduction": problem.reduction}
-    options["activation"] = problem.activation
     words = [f"--{option}={value}" for option, value in options.items() if value]
-    words += [f"--activation-arg={value}" for value in problem.activation_args]
+    for name, value in problem.settings.items():
+        flag = name.replace("_", "-")  # which takes one of several values at a time
+        words += [f"--{flag[:-1]}={v}" for v in value] if isinstance(value, tuple) else [f"--{flag}={value}"]
     return shlex.join(["gemmcheck", "check", str(inputs), *words])

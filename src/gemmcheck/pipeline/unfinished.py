@@ -1,0 +1,34 @@
+"""A run of real kernels that has no verdicts yet. Only a start that finishes it may reuse its outputs."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from gemmcheck.files.atomic import atomic_path
+
+_LIFETIME = timedelta(hours=12)  # well short of a day, so that no night passes on the last one's outputs
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    identity: str  # the digest of its settings and its kernels' fingerprints
+    first_started: str
+    reused: int = 0  # outputs that its latest start did not make
+
+    def is_finished_by(self, identity: str, now: datetime) -> bool:
+        """Whether a start with this identity, now, continues this run."""
+        age = now - datetime.fromisoformat(self.first_started)
+        return identity == self.identity and timedelta() <= age < _LIFETIME
+
+    def write(self, path: Path) -> None:
+        with atomic_path(path) as partial:
+            partial.write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+
+def read_unfinished(path: Path) -> Unfinished | None:
+    """None if the file is absent or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        return Unfinished(**json.loads(path.read_bytes()))
+    return None
