@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 
 from gemmcheck.cli.main import main
-from gemmcheck.devices.library import SHIPPED
+from gemmcheck.devices.library import SHIPPED, load_device
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.formats.tensor_files import read_tensors
-from gemmcheck.operation.keywords import operation_for
+from gemmcheck.importers.suites import load_suite
+from gemmcheck.operation.keywords import operation_of
 from gemmcheck.outputs.output import Evidence, Launch, Output
 from gemmcheck.outputs.site import Site
-from tests.pipeline.conftest import Pipeline, pipeline
+from gemmcheck.problems.identity import problem_id
+from gemmcheck.problems.recipes.inputs import generate
+from tests.workflow.running import run_workflow
 
-__all__ = ["pipeline"]
 SUITE = """\
 problems:
   - {type: SSS_NN, size: [20, 33, 200]}
@@ -33,22 +34,21 @@ DEVICE, OTHER_DEVICE = Path("lib/nvidia-gpu-sm_90.json"), Path("lib/amd-gpu-gfx9
 KERNEL = Path("out/sm_90/mine")
 
 
-def supply(plan, step):
+def supply(made_at, step):
     """Outputs as a capture seals them, with made-up timings. BBS has a bug, and HHS_NN is missing."""
-    for group in plan.groups.values():
-        for name, problem in group.problems.items():
-            tensors = read_tensors(plan.folder.inputs(name)).tensors
-            a, b = (tensors[side].astype(np.float32) for side in "ab")
-            sums = sum(a[..., :, [i]] * b[..., [i], :] for i in range(problem.k)[::step])
-            operation = operation_for(problem, tensors)
-            d = operation.epilogue().apply(operation.flatten(sums)).reshape(sums.shape)
-            if name.startswith("BBS"):
-                d[5, 7] += 3
-            evidence = Evidence(name, problem.compute, problem.reduction, (Launch(),) * 3, seconds=1e-5)
-            site = Site("a test's library", "sm_90")
-            output = Output(d.astype(FORMATS[problem.d_format].dtype), "measured", site, None, evidence)
-            if not name.startswith("HHS_NN"):
-                output.write(KERNEL / f"{name}.safetensors")
+    for problem in load_suite("suite.yaml").settled_on(load_device(DEVICE))[0]:
+        name, tensors = problem_id(problem), generate(problem)
+        a, b = (tensors[side].astype(np.float32) for side in "ab")
+        sums = sum(a[..., :, [i]] * b[..., [i], :] for i in range(problem.k)[::step])
+        operation = operation_of(**tensors, **problem.settings)
+        d = operation.epilogue().apply(operation.flatten(sums)).reshape(sums.shape)
+        if name.startswith("BBS"):
+            d[5, 7] += 3
+        evidence = Evidence(name, problem.compute, problem.reduction, (Launch(),) * 3, 1e-5, made_at=made_at)
+        site = Site("a test's library", "sm_90")
+        output = Output(d.astype(FORMATS[problem.d_format].dtype), "measured", site, None, evidence)
+        if not name.startswith("HHS_NN"):
+            output.write(KERNEL / f"{name}.safetensors")
 
 
 @pytest.fixture(scope="session")
@@ -60,12 +60,13 @@ def made(tmp_path_factory):
             shutil.copy(SHIPPED / path.name, path)
         Path("suite.yaml").write_text(SUITE)
         config = {"hw": "sm_90", "suite": "suite.yaml", "device_lib": "lib"}
-        plan = Pipeline().run(**config).plan  # which leaves the host's outputs behind
         KERNEL.mkdir(parents=True)
         (KERNEL / "stray.safetensors").touch()
-        for night, step in (("night-1", 1), ("night-2", -1)):
-            supply(plan, step)
-            run = Pipeline().run(**config, outputs="out", kernel="emulated", store="store", run_id=night)
+        for night, step in ((1, 1), (2, -1)):
+            supply(f"2027-01-0{night}T01:00:00+00:00", step)
+            run = run_workflow(
+                **config, outputs="out", kernel="emulated", store="store", run_id=f"night-{night}"
+            )
             assert run.rows, run.said
     return folder
 

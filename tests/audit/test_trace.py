@@ -6,19 +6,22 @@ import re
 import shlex
 import shutil
 from collections import defaultdict
-from pathlib import Path
+from dataclasses import make_dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from gemmcheck.baselines.schema import BASELINE_KEY, rows_in
 from gemmcheck.files.digests import file_digest
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.tensor_files import read_tensors
+from gemmcheck.runs.chain import read_chain
+from gemmcheck.runs.rows import Row
 from gemmcheck.trace.cells import Tracer
 from gemmcheck.trace.runs import run_in_folder
-from gemmcheck.trace.tree import Node, as_json, as_text
+from gemmcheck.trace.tree import Trace, as_json, as_text
 from tests.audit.conftest import DEVICE, RUN
 
 HASH = re.compile(r"\b[0-9a-f]{64}\b")
@@ -48,7 +51,12 @@ def assert_complete(root):
         if not node.operands:
             kind = node.source.get("kind")
             assert kind in ("file", "code", "run", "citation", "constant"), node.name
-            assert kind in ("citation", "constant") or HASH.search(str(node.source)), node.name
+            is_versioned = (
+                node.value in ("the inputs stage", "the reference stage") and node.source["version"]
+            )
+            assert kind in ("citation", "constant") or is_versioned or HASH.search(str(node.source)), (
+                node.name
+            )
             assert kind != "code" or {"python", "gemmcheck", "numpy"} <= node.source["versions"].keys()
             assert kind != "citation" or node.source["Title"]
     json.dumps(as_json(root), allow_nan=False)
@@ -66,12 +74,12 @@ def by_name(root):
 
 @pytest.fixture(scope="module")
 def tracer(made):
-    return Tracer(run_in_folder(made / RUN))
+    return Tracer(run_in_folder(read_chain(made / RUN, "classify")))
 
 
 @pytest.fixture(scope="module")
 def checked(tracer):
-    return [row for row in tracer.run.comparisons.to_pylist() if row["elements"]]
+    return [row for row in tracer.run.rows if row.elements]
 
 
 def test_the_run_has_the_three_tables_that_are_walked(made):
@@ -82,12 +90,16 @@ def test_the_run_has_the_three_tables_that_are_walked(made):
 def test_every_numeric_cell_has_a_complete_trace(made, tracer, name):
     table = pq.read_table(made / RUN / f"{name}.parquet")
     device = tracer.device(tracer.run.comparisons["audit_sha256"][0].as_py())
-    trace = device.cell if name == "audit" else tracer.trace
+    trace, subjects = {
+        "comparisons": (tracer.trace, tracer.run.rows),
+        "baselines": (tracer.trace, rows_in(tracer.run.baselines.select(BASELINE_KEY))),
+        "audit": (device.cell, device.figures),
+    }[name]
     rows = table.to_pylist()
     for column in numeric_columns(table):
         assert table[column].null_count < len(rows), f"no row has a {column}, so its trace is untested"
-        for row in rows:
-            node = trace(row, column)
+        for row, subject in zip(rows, subjects, strict=True):
+            node = trace(subject, column)
             assert node.value == row[column], (column, row)
             assert_complete(node)
             is_stated = name == "audit" or column in ("m", "n", "k", "batch")
@@ -109,38 +121,22 @@ def test_a_column_of_text_is_traced_to_what_it_was_taken_from(tracer, checked, c
 
 def test_every_cell_of_text_has_a_complete_trace(tracer):
     table = tracer.run.comparisons
-    for row in table.to_pylist():
+    for row in tracer.run.rows:
         for column in set(table.column_names) - set(numeric_columns(table)):
             assert_complete(tracer.trace(row, column))
 
 
-def test_an_output_is_traced_to_its_kernels_file_and_a_baseline_to_another_suite(pipeline, gemmcheck):
-    Path("mine.py").write_text("def gemm(a, b, d):\n    d[...] = a @ b\n")
-    ran = file_digest(Path("mine.py"))
-    for k, kernel in ((40, "host"), (48, "host,mine=mine.py:gemm+numpy")):
-        problems = [{"type": "SSS_NN", "size": [8, 8, k]}]
-        run = pipeline.run(problems, kernel=kernel, store="store", run_id=f"k{k}")
-        assert run.passed, run.said
-    assert f"made of: mine.py {ran}" in gemmcheck("trace", run.folder, "--kernel", "mine").out
-    assert "made of" not in gemmcheck("trace", run.folder, "--kernel", "host").out
-    assert gemmcheck("trace", run.folder, "--problem", "x40", "--column", "k").out.startswith("k = 40 = last")
-
-    Path("mine.py").write_text("")
-    said = gemmcheck("verify", run.folder)
-    assert said.status == 0
-    assert re.match(r"note +kernel's file \S+mine.py: is not what ran", said.out)
-
-
 def test_no_operand_is_hidden_by_a_column_of_the_same_name(tracer, checked):
-    for result in tracer.results(checked[0]["record_sha256"]).values():
-        assert not result["operands"].keys() & checked[0].keys()
+    for row in checked:
+        assert not tracer.comparison(row).operands.keys() & vars(row).keys()
 
 
 def test_a_number_with_no_derivation_is_refused(tracer, checked):
+    wider = make_dataclass("Wider", [("joules", float, 2.5)], bases=(Row,), frozen=True)
     with pytest.raises(KeyError, match="joules has no derivation"):
-        tracer.trace(checked[0] | {"joules": 2.5}, "joules")
+        tracer.trace(wider(**vars(checked[0])), "joules")
     with pytest.raises(AssertionError):
-        assert_complete(Node("power", 1.0, "{joules}", operands=(Node("joules", 2.5),)))
+        assert_complete(Trace("power", 1.0, "{joules}", operands=(Trace("joules", 2.5),)))
 
 
 def test_each_arithmetic_formula_gives_its_figure_from_the_traced_operands(tracer, checked):
@@ -153,7 +149,7 @@ def test_each_arithmetic_formula_gives_its_figure_from_the_traced_operands(trace
             if numbers and calls <= ARITHMETIC.keys() and "." not in node.name:
                 assert evaluated(node) == pytest.approx(node.value, rel=1e-9, abs=0), (
                     node.name,
-                    row["problem"],
+                    row.problem,
                 )
                 recomputed[node.name] += node.value != 0
     expected = "error_over_limit tau running in_chain one_signed"
@@ -163,7 +159,7 @@ def test_each_arithmetic_formula_gives_its_figure_from_the_traced_operands(trace
 
 
 def test_the_limit_of_a_plain_product_is_its_traced_error(tracer, checked):
-    for row in (row for row in checked if row["batch"] == 1):
+    for row in (row for row in checked if row.batch == 1):
         limit = tracer.trace(row, "limit")
         assert evaluated(limit, carried=lambda error, *_: error) == pytest.approx(
             limit.value, rel=1e-12, abs=0
@@ -171,7 +167,7 @@ def test_the_limit_of_a_plain_product_is_its_traced_error(tracer, checked):
 
 
 def test_the_rounding_weight_is_lambda_u_root_k(tracer, checked):
-    row = next(row for row in checked if row["type"] == "SSS" and not row["compute"])
+    row = next(row for row in checked if row.type == "SSS" and not row.compute)
     nodes = by_name(tracer.trace(row, "rounding_shape"))
     assert nodes["u"].value == 2.0**-24
     assert nodes["rounding_shape"].value[0] == pytest.approx(
@@ -180,18 +176,20 @@ def test_the_rounding_weight_is_lambda_u_root_k(tracer, checked):
 
 
 def test_the_traced_files_give_the_traced_figures(made, tracer, checked):
-    for row in (row for row in checked if row["batch"] == 1):
+    for row in (row for row in checked if row.batch == 1):
         nodes = by_name(tracer.trace(row))
         for name in ("inputs", "output"):
             assert file_digest(made / nodes[name].value) == nodes[name].source["sha256"]
         inputs, d = (
             read_tensors(made / nodes["inputs"].value).tensors,
-            read_tensors(made / row["file"]).find("d"),
+            read_tensors(made / row.file).find("d"),
         )
         tensors = {"D": d.astype(float), "R": inputs["a"].astype(float) @ inputs["b"].astype(float)}
         for column in ("elements", "max_abs_diff", "mean_abs_diff", "cosine_sim"):
             code = tracer.trace(row, column).formula.format(D="D", R="R")
-            assert eval(code, {**vars(np), "norm": np.linalg.norm}, tensors) == pytest.approx(row[column])
+            assert eval(code, {**vars(np), "norm": np.linalg.norm}, tensors) == pytest.approx(
+                vars(row)[column]
+            )
         worst = tuple(nodes["worst"].value[1:])
         value, reference = tensors["D"][worst], tensors["R"][worst]
         assert (nodes["d"].value, nodes["r"].value) == (value, pytest.approx(reference))
@@ -202,7 +200,7 @@ def test_the_traced_files_give_the_traced_figures(made, tracer, checked):
 
 
 def test_a_bug_is_traced_to_its_element_and_the_unit_to_its_cited_sentence(made, tracer, checked):
-    row = next(row for row in checked if row["verdict"] == "likely_bug")
+    row = next(row for row in checked if row.verdict == "likely_bug")
     nodes = by_name(tracer.trace(row))
     assert nodes["worst"].value == [0, 5, 7]
     units = json.loads((made / DEVICE).read_text())["MatrixUnits"]
@@ -215,14 +213,16 @@ def test_a_bug_is_traced_to_its_element_and_the_unit_to_its_cited_sentence(made,
 
 def test_a_peak_names_the_figure_of_its_own_precision(tracer, checked):
     for kind, figure in (("BBS", "BF16"), ("HHS", "FP16"), ("F8BS", "FP8")):
-        row = next(row for row in checked if row["type"].startswith(kind) and row["peak_tflops"])
+        row = next(row for row in checked if row.type.startswith(kind) and row.peak_tflops)
         (stated,) = by_name(tracer.trace(row, "peak_tflops"))["peaks"].operands
         assert stated.name == f"Chip.{figure} Dense"
 
 
 def test_a_baseline_lists_the_runs_behind_it(tracer):
     for baseline in tracer.run.baselines.to_pylist():
-        (runs,) = tracer.trace(baseline, "mean_abs_diff_max").operands
+        (runs,) = tracer.trace(
+            Row(**{name: baseline[name] for name in BASELINE_KEY}), "mean_abs_diff_max"
+        ).operands
         assert [run.name for run in runs.operands] == ["night-1", "night-2"]
         assert max(run.value for run in runs.operands) == baseline["mean_abs_diff_max"]
 
@@ -264,7 +264,7 @@ def test_an_earlier_night_is_traced_as_it_was(made, gemmcheck, checked):
     words[-2] = "mean_abs_diff_level"
     level = json.loads(gemmcheck("trace", made / RUN, *words).out)
     assert first["value"] == level["value"]
-    assert first["value"] not in [row["mean_abs_diff"] for row in checked if row["kernel"] == "mine"]
+    assert first["value"] not in [row.mean_abs_diff for row in checked if row.kernel == "mine"]
 
 
 def test_every_command_in_the_report_prints_its_rows_trace(made, gemmcheck, monkeypatch):
@@ -288,7 +288,7 @@ def test_every_command_in_the_report_prints_its_rows_trace(made, gemmcheck, monk
         ("RUN --run-id night-1", "choose among the runs of a --store"),
         ("--store STORE", r"name one with --run-id:\n  night-1\n  night-2\n$"),
         ("--store nowhere", "nowhere: holds no runs"),
-        ("nowhere", "nowhere: holds no finished run"),
+        ("nowhere", "nowhere: holds no run's records"),
         ("", "name a run's folder"),
     ],
 )
@@ -316,5 +316,7 @@ def test_an_edited_table_is_not_traced(work, gemmcheck):
 
 
 def test_users_text_cannot_drive_the_terminal():
-    text = as_text(Node("output", "\x1b[2Jname\nverdict = expected", source={"kind": "file", "kernel": "\a"}))
+    text = as_text(
+        Trace("output", "\x1b[2Jname\nverdict = expected", source={"kind": "file", "kernel": "\a"})
+    )
     assert text.splitlines() == [r"output = \x1b[2Jname\nverdict = expected", r"    kernel: \x07"]

@@ -168,6 +168,7 @@ def test_each_added_file_is_named(work, gemmcheck):
         RUN / "more.parquet": "table",
         RUN / "report.pdf": "report",
         RUN / "passed": "file",
+        RUN / "logs/passed": "file",
         KERNEL / first(work / RUN, "inputs/HHS_NN*").name: "output",
     }
     for path in added:
@@ -295,16 +296,23 @@ def test_a_forger_who_rewrites_the_hashes_is_caught_by_recomputing(work, gemmche
     said = gemmcheck("verify", work / RUN, "--recompute")
     assert said.status == 1
     assert re.search(f"^differs .*{message}", said.out, re.M), said.out
+    assert "the figures recompute" not in said.out
 
 
 def test_a_difference_under_other_code_is_not_called_tampering_and_does_not_pass(
     work, gemmcheck, monkeypatch
 ):
     forge(work, work / RUN / "junit.xml", append_to)
-    for module in (verify_figures, verify_rows):
-        monkeypatch.setattr(module, "stage_code", lambda stage: "newer")
+    monkeypatch.setattr(verify_figures, "stage_code", lambda stage: "newer")
     said = gemmcheck("verify", work / RUN, "--recompute")
     assert (said.status, {found[0] for found in findings(said)}) == (1, {"unconfirmed"})
+    assert "the figures recompute" in said.out
+
+    forge(work, first(work, FORGERIES["verdict"][0]), FORGERIES["verdict"][1])
+    said = gemmcheck("verify", work / RUN, "--recompute")
+    assert (said.status, {found[0] for found in findings(said)}) == (1, {"unconfirmed"})
+    assert "verdict is expected, but recomputes as likely_bug" in said.out
+    assert "the figures recompute" not in said.out
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ def test_it_verifies(gemmcheck, run):
 def test_its_figures_recompute_and_only_its_reports_stay_unconfirmed(gemmcheck, run):
     said = gemmcheck("verify", run, "--recompute")
     assert {found[:2] for found in findings(said)} == {("unconfirmed", "report")}, said.out
+    assert said.out.endswith("and the figures recompute.\n")
 
 
 def test_an_edit_to_its_crate_is_found(gemmcheck):

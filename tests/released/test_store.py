@@ -59,6 +59,17 @@ def test_each_nights_verdict_and_limit_are_traced(gemmcheck, night):
     assert traced("excess")["value"] / traced("limit")["value"] == pytest.approx(row["error_over_limit"])
 
 
+def test_the_accepted_drift_and_its_reason_are_traced(gemmcheck):
+    def traced(*run):
+        return gemmcheck("trace", *run, "--problem", "SSS").out
+
+    accepted = traced("--store", "store", "--run-id", "night-3")
+    assert "mean_abs_diff has drifted" in accepted
+    assert f"accepted: {REASON}" in accepted
+    assert f"accepted: {REASON}" in traced("crates/night-3")
+    assert f"restarts at its accepted drift: {REASON}" in traced("--store", "store", "--run-id", "night-4")
+
+
 def test_a_further_night_is_held_against_the_accepted_baseline_and_rewrites_nothing(gemmcheck, monkeypatch):
     before = {path: file_digest(path) for path in Path("store").rglob("*") if path.is_file()}
     monkeypatch.setenv("NOISE", "2.4e-6")

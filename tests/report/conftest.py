@@ -2,10 +2,9 @@ import shutil
 
 import pytest
 
+from gemmcheck.report.document import Report
 from gemmcheck.report.html import write_html
-from tests.pipeline.conftest import pipeline
 
-__all__ = ["pipeline"]
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 
@@ -25,7 +24,7 @@ def visit(browser, tmp_path):
     context.set_default_timeout(120_000)  # a busy machine is no failure
 
     def visit(report, width=1280):
-        if isinstance(report, dict):
+        if isinstance(report, Report):
             write_html(report, tmp_path / "report.html")
             report = tmp_path / "report.html"
         url, page = report.resolve().as_uri(), context.new_page()

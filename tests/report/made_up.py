@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import numpy as np
 
 from gemmcheck.baselines.schema import COMPARISONS
-from gemmcheck.report.document import report_of
+from gemmcheck.report.document import ReportedRow, report_of
 from gemmcheck.report.heat_map import heat_map
+from gemmcheck.runs.jobs import PlanJob, parsed
 
 HOSTILE = [
     '</script><img id="injected" src="x.png">',
@@ -43,7 +44,7 @@ def row(problem="BBS_TN_8x8x64", **changes):
         "detectable_rel": 0.005,
         "unit_model": "f32 accumulation",
     }
-    return dict.fromkeys(COMPARISONS.names) | passing | changes
+    return ReportedRow(**passing | changes)
 
 
 def failed(problem="BBS_TN_8x8x64", kind="k_range", **changes):
@@ -70,10 +71,11 @@ def missing(problem="BBS_TN_8x8x64", **changes):
     return row(problem, **unchecked | changes)
 
 
-def report(rows, runs=(), device=DEVICE, **changes):
-    plan = {"device": device, "suite": "quick", "run_id": "local", "stand_in": False, "skipped": []}
-    plan["store"] = None
-    return report_of(plan | {"folder": "results/gfx950/quick"} | changes, rows, device, runs)
+def report(rows, runs=(), device=DEVICE, notes=(), **changes):
+    plan = {"device": device, "suite": "quick", "run_id": "local", "stand_in": False, "store": None}
+    plan |= {"folder": "results/gfx950/quick", "code": "", "suite_file": {}, "type": None}
+    plan |= {name: [] for name in ("problems", "skipped", "unsupported", "strays", "after")}
+    return report_of(parsed(PlanJob, plan | changes), rows, device, runs, notes)
 
 
 def hostile_report():

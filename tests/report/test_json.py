@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
-from gemmcheck.report.document import write_json
+from gemmcheck.report.document import as_json, read_report, write_json
 from gemmcheck.report.heat_map import halved, heat_map
 from tests.report.made_up import failed, hostile_report, missing, report, row
 
@@ -16,7 +16,7 @@ VALIDATOR = Draft202012Validator(SCHEMA)
 
 def test_the_schema_is_sound_and_names_every_part():
     Draft202012Validator.check_schema(SCHEMA)
-    assert list(report([])) == SCHEMA["required"] == list(SCHEMA["properties"])
+    assert list(as_json(report([]))) == SCHEMA["required"] == list(SCHEMA["properties"])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_the_schema_is_sound_and_names_every_part():
 def test_a_report_is_strict_json_that_fits_the_schema(made, tmp_path):
     write_json(made, tmp_path / "report.json")
     read = json.loads((tmp_path / "report.json").read_bytes(), parse_constant=pytest.fail)
-    assert read == made
+    assert read == as_json(made) == as_json(read_report(tmp_path / "report.json"))
     VALIDATOR.validate(read)
 
 
@@ -38,13 +38,13 @@ def test_a_report_is_strict_json_that_fits_the_schema(made, tmp_path):
     "change", [{"verdict": "fine"}, {"origin": "gpu"}, {"k": "64"}, {"max_abs_diff": "big"}]
 )
 def test_the_schema_rejects_a_wrong_row(change):
-    made = report([row()])
+    made = as_json(report([row()]))
     made["rows"][0] |= change
     assert not VALIDATOR.is_valid(made)
 
 
 def test_the_schema_rejects_a_pass_without_rows():
-    assert not VALIDATOR.is_valid(report([]) | {"verdict": "expected"})
+    assert not VALIDATOR.is_valid(as_json(report([])) | {"verdict": "expected"})
 
 
 def test_rows_come_worst_first():
@@ -55,7 +55,7 @@ def test_rows_come_worst_first():
         failed("b"),
         failed("a", error_over_limit=math.inf),
     ]
-    assert [found["problem"] for found in report(rows)["rows"]] == list("abcde")
+    assert [found.problem for found in report(rows).rows] == list("abcde")
 
 
 def test_a_heat_map_tells_the_least_mismatch_from_the_last_pass():

@@ -53,6 +53,10 @@ def test_a_run_without_rows_is_an_error(read_back):
     assert totals(read_back(report([]))) == (1, 0, 1, 0)
 
 
+def test_a_run_of_empty_outputs_is_an_error(read_back):
+    assert totals(read_back(report([row(elements=0)]))) == (2, 0, 1, 0)
+
+
 def test_a_row_without_a_problem_is_named_after_its_file_or_its_cause(read_back):
     rows = [missing(None, file="stray.txt"), missing(None, kernel=None, origin=None, causes="line 3: sparse")]
     assert outcomes(read_back(report(rows))) == {"stray.txt": ["Error"], "line 3: sparse": ["Error"]}

@@ -107,7 +107,7 @@ def test_five_thousand_failures_fit_in_ten_megabytes_and_each_has_its_details(tm
     page = request.getfixturevalue("visit")(path)
     page.click("#next")
     assert page.inner_text("#range") == "26–50 of 5,000"
-    page.fill("#search", made["rows"][-1]["problem"])
+    page.fill("#search", made.rows[-1].problem)
     page.click(".row button")
     assert len(drawn(page, ".detail")[0]["z"]) == 16
     assert page.locator(".worst tr").count() == 1 + 4

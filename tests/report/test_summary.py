@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from gemmcheck.report.terminal import WIDTH, summary
+from gemmcheck.runs.jobs import Note
 from tests.report.made_up import TIMED, failed, hostile_report, missing, report, row
 
 HTML = Path("results/gfx950/quick/report.html")
@@ -27,7 +28,7 @@ def lines_of(made, print_max=4):
 def test_the_first_line_says_when_the_device_was_not_checked(rows, stand_in, first):
     made = report(rows, stand_in=stand_in)
     assert lines_of(made)[0] == f"No gfx950 output was checked{first}"
-    assert not made["device_checked"]
+    assert not made.device_checked
 
 
 def test_the_first_line_gives_the_worst_verdict_otherwise():
@@ -38,14 +39,43 @@ def test_the_first_line_gives_the_worst_verdict_otherwise():
 
 def test_a_stand_ins_failure_is_not_laid_at_the_devices_door():
     made = report([row(origin="measured"), failed(origin="host")])
-    assert made["verdict"] == "likely_bug"
-    assert made["headline"] == "likely_bug in a stand-in's output, and expected on gfx950."
+    assert made.verdict == "likely_bug"
+    assert made.headline == "likely_bug in a stand-in's output, and expected on gfx950."
 
 
 def test_a_run_without_rows_is_not_expected():
     made = report([], skipped=[{"problem": "p", "type": "F4", "reason": "gfx950 has no e2m1"}])
-    assert made["verdict"] == "unknown"
+    assert made.verdict == "unknown"
     assert "no problem to check, so the run fails" in summary(made, HTML, 4)
+
+
+@pytest.mark.parametrize("origin", ["measured", "host"])
+def test_empty_outputs_alone_check_nothing(origin):
+    made = report([row(origin=origin, elements=0)])
+    assert (made.verdict, made.device_checked) == ("unknown", False)
+    assert made.headline == "No gfx950 output was checked, and nothing stood in."
+    assert report([row(origin=origin, elements=0), row(origin=origin)]).verdict == "expected"
+    assert report([failed(origin=origin, elements=0)]).verdict == "likely_bug"
+
+
+def test_accepted_drifts_and_the_stages_notes_are_shown():
+    rows = [row(name, accepted_reason="new tiles") for name in "ab"]
+    lines = lines_of(report([*rows, row()], notes=[Note("reused", "2 outputs")], how_read="Read as CSV"))
+    assert lines[3:6] == [
+        "  accepted   The drift of 2 outputs: new tiles",
+        "  reused     2 outputs",
+        "  suite      Read as CSV",
+    ]
+
+
+def test_the_last_notes_give_way_to_keep_one_screen():
+    rows = [failed(f"p{i}", f"kind{i}") for i in range(5)]
+    made = report([*rows, *TIMED, missing()], notes=[Note(f"topic {i}", "text") for i in range(20)])
+    lines = lines_of(made)
+    assert len(lines) == 24
+    assert [line[:10] for line in lines[4:6]] == ["  unchecke", "  too fast"]
+    assert f"{'':13}The report has more notes." in lines
+    assert sum("text" in line for line in lines_of(made, -1)) == 20
 
 
 def test_origins_are_counted_apart():
@@ -61,7 +91,7 @@ def test_origins_are_counted_apart():
     lines = [" ".join(line.split()) for line in lines_of(made)]
     assert "measured 1 likely_bug, 1 expected (captured on the device)" in lines
     assert "host 1 likely_bug, 2 expected (this machine's CPU)" in lines
-    assert sorted((cause["origin"], len(cause["rows"])) for cause in made["causes"]) == [
+    assert sorted((cause.origin, len(cause.rows)) for cause in made.causes) == [
         ("host", 1),
         ("measured", 1),
     ]
@@ -76,7 +106,7 @@ def test_an_assumed_model_is_said_for_its_types_alone():
 def test_skipped_types_are_listed_with_their_reason_and_fail_nothing():
     skipped = [{"problem": f"p{i}", "type": "MX_F4BS", "reason": "gfx950 has no e2m1"} for i in range(2)]
     made = report([row()], skipped=skipped)
-    assert made["verdict"] == "expected"
+    assert made.verdict == "expected"
     assert "MX_F4BS (2 problems): gfx950 has no e2m1." in summary(made, HTML, 0)
 
 

@@ -42,6 +42,7 @@ def trace(
     """Show how a figure was derived: its formula and operands, down to hashes, versions and sources."""
     require_workflow_extra("trace")
     from gemmcheck.baselines.store import Store
+    from gemmcheck.runs.chain import read_chain
     from gemmcheck.runs.places import run_at
     from gemmcheck.trace import choosing, tree
     from gemmcheck.trace.runs import run_in_folder
@@ -49,16 +50,18 @@ def trace(
     if figure is not None and (problem or kernel or origin):
         raise InputError("--figure belongs to a device, so it takes no --problem, --kernel or --origin")
     if store and not folder:
-        run = choosing.stored_run(Store(store), {"run_id": run_id, "hw": hw, "suite": suite})
+        run = choosing.stored_run(Store(store), {"run-id": run_id, "hw": hw, "suite": suite})
     elif not folder or store:
         raise InputError("name a run's folder, such as results/gfx950/quick, or else --store DIR")
     elif run_id or suite or (hw and figure is None):
         raise InputError("--run-id, --suite and --hw choose among the runs of a --store; a folder holds one")
     else:
-        run = run_in_folder(run_at(folder))
+        run = run_in_folder(read_chain(run_at(folder), "classify"))
     if figure is not None:
-        node = choosing.trace_figure(run, figure, hw, column)
+        traced = choosing.trace_figure(run, figure, hw, column or "value")
     else:
         typed = {"problem": problem, "kernel": kernel, "origin": origin}
-        node = choosing.trace_cell(run, typed, column or "verdict")
-    typer.echo(json.dumps(tree.as_json(node), indent=1, allow_nan=False) if as_json else tree.as_text(node))
+        traced = choosing.trace_cell(run, typed, column or "verdict")
+    typer.echo(
+        json.dumps(tree.as_json(traced), indent=1, allow_nan=False) if as_json else tree.as_text(traced)
+    )

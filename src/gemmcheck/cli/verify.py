@@ -8,6 +8,7 @@ import typer
 
 from gemmcheck.cli.trace import require_workflow_extra
 from gemmcheck.errors import InputError, printable
+from gemmcheck.wording import counted
 
 _HASHED = (
     "This shows that nothing has changed since the records were written, unless they were rewritten too."
@@ -45,20 +46,21 @@ def verify(
         raise InputError(f"--root {root}: no such folder")
     verified = hashing.verify(run_at(folder), root)
     if verified.chain.places.in_crate:
-        verified = replace(verified, others=[*verified.others, *crate.crate_findings(verified)])
+        verified = replace(verified, others=[*verified.others, *crate.crate_discrepancies(verified)])
     if recompute:
         from gemmcheck.verify.figures import recomputed
 
         verified = recomputed(verified)
-    for finding in verified.findings:
-        typer.echo(printable(str(finding)))
-    matching = f"{len(verified.chain.records) + len(verified.intact):,} files match their hashes"
+    for discrepancy in verified.discrepancies:
+        typer.echo(printable(str(discrepancy)))
+    sound = f"{len(verified.chain.records) + len(verified.intact):,} files match their hashes"
+    sound += ", and the figures recompute." if verified.recomputes else "."
     if not verified.passed:
-        count = sum(finding.state != "note" for finding in verified.findings)
-        unexported = " Nothing was exported." * bool(export)
-        typer.echo(f"NOT VERIFIED: {count:,} finding{'s' * (count != 1)}; {matching}.{unexported}")
+        count = sum(discrepancy.state != "note" for discrepancy in verified.discrepancies)
+        unexported = " Nothing was exported." if export else ""
+        typer.echo(f"NOT VERIFIED: {counted(count, 'finding')}; {sound}{unexported}")
         raise typer.Exit(1)
-    typer.echo(f"Verified: {matching}{', and the figures recompute' * recompute}.")
+    typer.echo(f"Verified: {sound}")
     typer.echo(f"The run's own verdict is {printable(str(hashing.verdict_in(verified.chain)))}.")
     typer.echo(f"Fingerprint: {verified.fingerprint}")
     typer.echo(f"{_RECOMPUTED if recompute else _HASHED}\n{_BEYOND}")

@@ -29,9 +29,11 @@ class BaselineDB:
             self._apply([HardwareProfile.from_dict(data) for data in entry["added"]], entry["removed"])
 
     def list_profiles(self) -> list[str]:
+        """Every profile's name, in order."""
         return sorted(self._profiles.keys() | self._learned.keys())
 
     def get_profile(self, name: str) -> HardwareProfile | None:
+        """The profile with this name, or None."""
         return self._learned.get(name) or self._profiles.get(name)
 
     def find_profiles(
@@ -59,6 +61,7 @@ class BaselineDB:
         return found
 
     def export_json(self, path: str | Path) -> None:
+        """Write every profile to a file that `import_json` reads."""
         write_profiles(Path(path), self.find_profiles())
 
     def import_json(self, path: str | Path) -> int:

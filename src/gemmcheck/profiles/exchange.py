@@ -61,6 +61,7 @@ def read_profiles(path: Path) -> list[HardwareProfile]:
 
 
 def parse_profiles(document: Any) -> list[HardwareProfile]:
+    """The profiles in an export's JSON. Raises InputError if any is unusable."""
     from jsonschema import Draft202012Validator
 
     if fault := next(Draft202012Validator(_DOCUMENT).iter_errors(document), None):

@@ -91,7 +91,7 @@ class DifferenceVerdict:
     reasoning: str
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON has no NaN or infinity, so such an observed value is null; the reasoning names it."""
+        """The fields as JSON. An observed NaN or infinity is null there; the reasoning names it."""
         return asdict(self) | ({} if math.isfinite(self.observed_value) else {"observed_value": None})
 
 
@@ -115,7 +115,7 @@ class ClassificationReport:
 
 
 def classify_difference(profile: HardwareProfile, observations: Mapping[str, float]) -> ClassificationReport:
-    """Classifies each observed metric against the profile's range for it."""
+    """A verdict for each observed metric, against the profile's range for it."""
     verdicts = []
     for metric, observed in observations.items():
         value, expected = float(observed), profile.get_range(metric)

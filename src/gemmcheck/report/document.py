@@ -1,67 +1,131 @@
-"""A run's report as plain data, from which every other form is made. report.schema.json describes it."""
+"""A run's report, from which every form of it is made. report.schema.json describes its JSON."""
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gemmcheck.outputs.origins import STAND_INS
-from gemmcheck.report import tallies, wording
+from gemmcheck.report.notes import notes_on
 from gemmcheck.report.plain import plain
-from gemmcheck.report.tallies import Row
-from gemmcheck.verdicts import VERDICTS, worst
+from gemmcheck.report.tallies import CauseGroup, OriginTally, by_cause, by_origin, name_of
+from gemmcheck.runs.jobs import Note, PlanJob, SkippedProblem, parsed
+from gemmcheck.runs.rows import Row
+from gemmcheck.verdicts import VERDICTS, Verdict, worst
 
-Report = dict[str, Any]
-FORMAT_VERSION = 1
 _Row = TypeVar("_Row", bound=Row)
+_ABSENT_IF_NULL = ("worst", "heat_map", "command", "trace")
+_STAND_IN_NAMES = {"host": "the host CPU", "emulated": "the emulator"}
+_MEANINGS: dict[Verdict, str] = {
+    "likely_bug": "no plausible arithmetic explains some outputs",
+    "suspicious": "some outputs are less accurate than declared, or have drifted",
+    "unknown": "some outputs could not be checked",
+    "expected": "every output is within the rounding of its arithmetic",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportedRow(Row):
+    worst: list[dict[str, Any]] | None = None
+    heat_map: dict[str, Any] | None = None
+    command: str | None = None
+    trace: str | None = None
+    trace_command: str | None = None
+    history: dict[str, list[float | None]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    format_version: int = 1
+    headline: str
+    verdict: Verdict
+    device_checked: bool
+    stand_in: bool
+    hw: str
+    suite: str
+    run_id: str
+    folder: str
+    origins: list[OriginTally]
+    notes: list[Note]
+    causes: list[CauseGroup]
+    skipped: list[SkippedProblem]
+    rows: list[ReportedRow]
+    runs: list[dict[str, Any]]
+    device: dict[str, Any]
 
 
 def report_of(
-    plan: Mapping[str, Any], rows: Sequence[Row], device: Mapping[str, Any], runs: Sequence[Row] = ()
+    plan: PlanJob,
+    rows: Sequence[ReportedRow],
+    device: dict[str, Any],
+    runs: Sequence[dict[str, Any]] = (),
+    recorded_notes: Sequence[Note] = (),
 ) -> Report:
-    """`rows` are those of comparisons.parquet with their details, and `runs` are the store's latest."""
-    hw, verdict = plan["device"]["key"], worst(row["verdict"] for row in rows)
-    rows = [{**row, "trace_command": _trace_command(plan["folder"], row)} for row in worst_first(rows)]
-    report: Report = plain(
-        {
-            "format_version": FORMAT_VERSION,
-            "headline": wording.headline(hw, verdict, rows, plan["stand_in"]),
-            "verdict": verdict,
-            "device_checked": bool(wording.checked_origins(rows).difference(STAND_INS)),
-            "stand_in": plan["stand_in"],
-            "hw": hw,
-            "suite": plan["suite"],
-            "run_id": plan["run_id"],
-            "folder": plan["folder"],
-            "origins": tallies.by_origin(rows),
-            "notes": wording.notes(hw, rows, plan["skipped"], plan["store"]),
-            "causes": tallies.by_cause(rows),
-            "skipped": plan["skipped"],
-            "rows": rows,
-            "runs": runs,
-            "device": device,
-        }
+    """The report on these rows. `runs` are the store's latest. A run that checked no element cannot pass."""
+    checked = {row.origin for row in rows if row.elements}
+    verdict = worst([*(row.verdict for row in rows), "expected" if checked else "unknown"])
+    rows = [replace(row, trace_command=_trace_command(plan.folder, row)) for row in worst_first(rows)]
+    return Report(
+        headline=_headline(plan, verdict, rows, checked),
+        verdict=verdict,
+        device_checked=bool(checked.difference(STAND_INS)),
+        stand_in=plan.stand_in,
+        hw=plan.device.key,
+        suite=plan.suite,
+        run_id=plan.run_id,
+        folder=plan.folder,
+        origins=by_origin(rows),
+        notes=notes_on(plan, rows, recorded_notes),
+        causes=by_cause(rows),
+        skipped=plan.skipped,
+        rows=rows,
+        runs=list(runs),
+        device=device,
     )
-    return report
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    """The report as report.json holds it."""
+    rows = [
+        {name: value for name, value in vars(row).items() if value or name not in _ABSENT_IF_NULL}
+        for row in report.rows
+    ]
+    return dict(plain(vars(report) | {"rows": rows}))
 
 
 def write_json(report: Report, path: Path) -> None:
-    path.write_text(json.dumps(report, allow_nan=False) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(as_json(report), allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_report(path: Path) -> Report:
+    return parsed(Report, json.loads(path.read_bytes()))
 
 
 def worst_first(rows: Sequence[_Row]) -> list[_Row]:
     return sorted(
         rows,
-        key=lambda row: (
-            VERDICTS.index(row["verdict"]),
-            -(row["error_over_limit"] or 0),
-            -(row["mismatches"] or 0),
-        ),
+        key=lambda row: (VERDICTS.index(row.verdict), -(row.error_over_limit or 0), -(row.mismatches or 0)),
     )
 
 
+def _headline(plan: PlanJob, verdict: Verdict, rows: Sequence[Row], checked: set[str | None]) -> str:
+    """The first line, which never lets a stand-in's verdict pass for the device's."""
+    hw = plan.device.key
+    if checked.difference(STAND_INS):
+        own = worst(row.verdict for row in rows if row.origin not in STAND_INS)
+        if own != verdict:
+            return f"{verdict} in a stand-in's output, and {own} on {hw}."
+        return f"{verdict} on {hw}: {_MEANINGS[verdict]}."
+    if not checked:
+        return f"No {hw} output was checked, and nothing stood in."
+    who = " and ".join(_STAND_IN_NAMES[origin] for origin in STAND_INS if origin in checked)
+    why = ", as no outputs or kernel was named" if plan.stand_in else ""
+    return f"No {hw} output was checked: {who} stood in{why}."
+
+
 def _trace_command(folder: str, row: Row) -> str:
-    options = {"problem": tallies.name_of(row), "kernel": row["kernel"], "column": "verdict"}
+    options = {"problem": name_of(row), "kernel": row.kernel, "column": "verdict"}
     words = (f"--{option}={value}" for option, value in options.items() if value)
     return shlex.join(["gemmcheck", "trace", folder, *words])

@@ -6,17 +6,18 @@ from base64 import b64encode
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from gemmcheck.errors import printable
-from gemmcheck.report import wording
-from gemmcheck.report.document import Report
+from gemmcheck.report.document import Report, as_json
 from gemmcheck.report.heat_map import EDGES, halved
-from gemmcheck.report.tallies import Row, by_unit_model
+from gemmcheck.report.tallies import grouped
 from gemmcheck.verdicts import VERDICTS
+from gemmcheck.wording import counted
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("text.js", "charts.js", "detail.js", "table.js", "main.js")
@@ -37,15 +38,17 @@ def write_html(report: Report, path: Path) -> None:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    judged = (row for row in report.rows if row.unit_model)
+    by_model = grouped(judged, lambda row: (row.unit_model, row.model_assumed))
     page = environment.get_template("report.html").render(
-        report,
-        wording=wording,
-        unit_models=by_unit_model(report["rows"]),
+        vars(report),
+        counted=counted,
+        unit_models={model: sorted({str(row.type) for row in rows}) for model, rows in by_model.items()},
         causes_shown=_CAUSES_SHOWN,
         script=Markup(script),
         allowed_scripts=Markup(f"{_permit(script)} {plotly_permit}"),
         packed_plotly=plotly,
-        packed_data=_packed(json.dumps(_page_data(report), separators=(",", ":"))),
+        packed_data=_packed(json.dumps(_page_data(as_json(report)), separators=(",", ":"))),
     )
     path.write_text(page, encoding="utf-8", newline="\n")
 
@@ -56,8 +59,8 @@ def _plotly() -> tuple[Markup, str]:
     return _packed(code), _permit(code)
 
 
-def _page_data(report: Report) -> Report:
-    """The rows go column by column, which compresses far better."""
+def _page_data(report: dict[str, Any]) -> dict[str, Any]:
+    """What the scripts need of report.json, with the rows column by column, which compresses far better."""
     rows = [_page_row(row, index < _FULL_ROWS) for index, row in enumerate(report["rows"])]
     names = dict.fromkeys(name for row in rows for name in row)
     return {
@@ -69,7 +72,7 @@ def _page_data(report: Report) -> Report:
     }
 
 
-def _page_row(row: Row, in_full: bool) -> Row:
+def _page_row(row: dict[str, Any], in_full: bool) -> dict[str, Any]:
     worst = [
         [found["index"], _digits(found["value"], 9), _digits(found["reference"], 9)]
         + [_digits(found[name], 3) for name in ("limit", "error_over_limit")]
@@ -80,7 +83,7 @@ def _page_row(row: Row, in_full: bool) -> Row:
 
 
 def _digits(value: float | str, count: int) -> str:
-    """A value that is not finite is text already."""
+    """The value to that many digits. One that is not finite is text already."""
     return value if isinstance(value, str) else f"{value:.{count}g}"
 
 

@@ -1,6 +1,5 @@
 """One check's result, as text and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 from gemmcheck.judge.result import Result
@@ -10,8 +9,7 @@ from gemmcheck.report.plain import plain
 
 def result_json(result: Result, rule: TensileLiteRule | None) -> Any:
     fields = {name: value for name, value in vars(result).items() if name != "ratios"}
-    fields |= {"causes": list(map(asdict, result.causes)), "worst": list(map(asdict, result.worst))}
-    return plain(fields | {"tensilelite": rule and asdict(rule)})
+    return plain(fields | {"tensilelite": rule})
 
 
 def result_text(result: Result, rule: TensileLiteRule | None) -> str:

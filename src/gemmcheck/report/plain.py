@@ -7,11 +7,13 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """Dates become ISO text, and numbers that are not finite become "Infinity", "-Infinity" or "NaN"."""
+    """The value with dataclasses as objects, dates as ISO text, and NaN and the infinities as strings."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
+    if hasattr(value, "__dataclass_fields__"):
+        return plain(vars(value))
     return value.isoformat() if isinstance(value, datetime) else value

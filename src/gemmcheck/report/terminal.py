@@ -1,16 +1,15 @@
 """The summary that ends a run: at most 24 lines of 120 columns, unless more failures are asked for."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from gemmcheck.errors import printable
-from gemmcheck.report.document import Report
-from gemmcheck.report.tallies import Row, grouped
-from gemmcheck.report.wording import cause_title, counted, some_of
+from gemmcheck.report.document import Report, read_report
+from gemmcheck.report.tallies import grouped
+from gemmcheck.runs.rows import Row
+from gemmcheck.wording import counted, some_of
 
 WIDTH, HEIGHT = 120, 24
 _USUAL_FAILURES = 4  # print_max's default
@@ -19,74 +18,76 @@ _MOST_NOTES = 4  # on one topic
 
 def conclusion(report_json: Path, print_max: int) -> tuple[bool, str]:
     """Whether the run with this report.json has passed, and its summary."""
-    report = json.loads(report_json.read_bytes())
-    return report["verdict"] == "expected", summary(report, report_json.with_suffix(".html"), print_max)
+    report = read_report(report_json)
+    return report.verdict == "expected", summary(report, report_json.with_suffix(".html"), print_max)
 
 
 def summary(report: Report, html: Path, print_max: int) -> str:
-    """It lists `print_max` failures, or with -1 all of them, and then cuts no line."""
+    """The text, with `print_max` failures. With -1 it has all of them and every note, and cuts no line."""
+    opening = list(_opening(report))
     if print_max < 0:
-        lines = [printable(text) for text, _ in _lines(report, None, None)]
+        lines = [*opening, *_notes(report, None), *(text for text, _ in _failures(report, None))]
     else:
-        notes = _MOST_NOTES if _fits(report, _MOST_NOTES) else 1
-        highest = 2 if _fits(report, notes) else 1
-        lines = [_fitted(text, min(height, highest)) for text, height in _lines(report, notes, print_max)]
-    return "\n".join([*lines, f"Report: {printable(str(html))}\n"])
+        notes, highest = _what_fits(report, HEIGHT - len(opening) - 1)
+        lines = [_fitted(text, 1) for text in (*opening, *notes)]
+        lines += [_fitted(text, min(height, highest)) for text, height in _failures(report, print_max)]
+    return "".join(f"{printable(line)}\n" for line in (*lines, f"Report: {html}"))
 
 
-def _fits(report: Report, notes: int) -> bool:
-    """Whether the usual summary leaves a line for the report's path."""
-    lines = _lines(report, notes, _USUAL_FAILURES)
-    return sum(math.ceil(len(_fitted(*line)) / WIDTH) for line in lines) < HEIGHT
-
-
-def _lines(report: Report, notes: int | None, failures: int | None) -> list[tuple[str, int]]:
-    """Lines, and how high each may be."""
-    verdict = f"{report['verdict']} (suite {report['suite']}, run {report['run_id']})"
-    opening = [report["headline"], _labelled("verdict", verdict), *map(_origin, report["origins"])]
-    return [*((line, 1) for line in [*opening, *_notes(report, notes)]), *_failures(report, failures)]
+def _what_fits(report: Report, room: int) -> tuple[list[str], int]:
+    """The notes that fit beside the usual failures, and how many lines each failure may take."""
+    failures = [_fitted(*line) for line in _failures(report, _USUAL_FAILURES)]
+    for most in (_MOST_NOTES, 1):
+        notes = list(_notes(report, most))
+        if len(notes) + sum(math.ceil(len(line) / WIDTH) for line in failures) <= room:
+            return notes, 2
+    if len(notes) > (room := room - len(failures)):
+        notes[room - 1 :] = [_labelled("", "The report has more notes.")]
+    return notes, 1
 
 
 def _labelled(label: str, text: str) -> str:
     return f"  {label:<11}{text}"
 
 
-def _origin(origin: Mapping[str, Any]) -> str:
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in origin["verdicts"].items() if count)
-    return _labelled(origin["origin"] or "none", f"{counts} ({origin['meaning']})")
+def _opening(report: Report) -> Iterator[str]:
+    yield report.headline
+    yield _labelled("verdict", f"{report.verdict} (suite {report.suite}, run {report.run_id})")
+    for tally in report.origins:
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally.verdicts.items() if count)
+        yield _labelled(tally.origin or "none", f"{counts} ({tally.meaning})")
 
 
 def _notes(report: Report, most: int | None) -> Iterator[str]:
-    for topic, notes in grouped(report["notes"], lambda note: note["topic"]).items():
-        texts = [note["text"] for note in notes]
+    for topic, notes in grouped(report.notes, lambda note: note.topic).items():
+        texts = [note.text for note in notes]
         if most and len(texts) > most:
             texts[most - 1 :] = [f"{texts[most - 1]} The report has {len(texts) - most:,} more."]
         yield from (_labelled(topic, text) for text in texts)
 
 
 def _failures(report: Report, most: int | None) -> Iterator[tuple[str, int]]:
-    """Every cause gets one example before any gets a second."""
-    causes = report["causes"]
-    turns = zip_longest(*(cause["rows"] for cause in causes))
+    """Lines, and how high each may be. Every cause gets one example before any gets a second."""
+    causes = report.causes
+    turns = zip_longest(*(cause.rows for cause in causes))
     shown = set([index for turn in turns for index in turn if index is not None][:most])
     for cause in causes[:most]:
-        yield f"{cause['verdict']}, {cause_title(cause)}", 1
-        yield from ((_failure(report["rows"][index]), 2) for index in cause["rows"] if index in shown)
-    if hidden := sum(len(cause["rows"]) for cause in causes) - len(shown):
-        kinds = dict.fromkeys(kind for cause in causes[len(shown) :] for kind in cause["kinds"])
+        yield f"{cause.verdict}, {cause.title}", 1
+        yield from ((_failure(report.rows[index]), 2) for index in cause.rows if index in shown)
+    if hidden := sum(len(cause.rows) for cause in causes) - len(shown):
+        kinds = dict.fromkeys(kind for cause in causes[len(shown) :] for kind in cause.kinds)
         others = f", among them {some_of(kinds)}" if kinds else ""
         yield f"{counted(hidden, 'failure')} not shown{others}; print_max=-1 lists all.", 1
 
 
 def _failure(row: Row) -> str:
-    name = "/".join(filter(None, [row["kernel"], row["problem"]]))
-    sentences = row["causes"].replace("\n", "; ")
-    names_itself = not row["problem"] or row["problem"] in sentences
+    name, sentences = "/".join(filter(None, [row.kernel, row.problem])), "; ".join(row.sentences)
+    names_itself = not row.problem or row.problem in sentences
     return f"  {sentences}" if names_itself else f"  {name}: {sentences}"
 
 
 def _fitted(text: str, height: int) -> str:
-    """The middle goes, since a sentence tends to start with a long path and end with the cause."""
+    """The text less its middle if it is too long, since a sentence tends to end with the cause."""
     text, room = printable(text), height * WIDTH
     head = room // 2
     return text if len(text) <= room else f"{text[:head]}...{text[head + 3 - room :]}"

@@ -1,7 +1,6 @@
 """A suite's latest runs in the store."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,8 @@ import pyarrow.compute as pc
 from gemmcheck.baselines.rule import WATCHED
 from gemmcheck.baselines.schema import BASELINE_KEY
 from gemmcheck.baselines.store import Store
-from gemmcheck.report.tallies import ORIGINS, Row
+from gemmcheck.report.tallies import ORIGINS
+from gemmcheck.runs.rows import Row
 from gemmcheck.verdicts import VERDICTS
 
 MOST_RUNS = 30
@@ -23,40 +23,33 @@ class Trends:
     """Runs, oldest first. Each baseline has a value of each watched metric, or None, for each of them."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)
-    series: dict[tuple[str, ...], _Series] = field(default_factory=dict)
+    series: dict[tuple[str | None, ...], _Series] = field(default_factory=dict)
 
-    def of(self, row: Row) -> _Series | None:
-        return self.series.get(tuple(row[name] for name in BASELINE_KEY))
+
+def baseline_key(row: Row) -> tuple[str | None, ...]:
+    return tuple(getattr(row, name) for name in BASELINE_KEY)
 
 
 def trends_until(store: Store, row: Row) -> Trends:
-    """Up to the run that this row belongs to, so that writing an old report again shows no later run."""
+    """The trends up to this row's run, so that an old report that is written again shows no later one."""
     names = ["run_id", "run_started", "verdict", *BASELINE_KEY, *_METRICS]
-    history = store.history(names, hw=row["hw"], suite=row["suite"])
-    history = history.filter(pc.less_equal(history["run_started"], row["run_started"]))
-    starts = history.group_by("run_id").aggregate([("run_started", "min")]).to_pylist()
-    starts = sorted(starts, key=lambda run: (run["run_started_min"], run["run_id"]))[-MOST_RUNS:]
-    places = {run["run_id"]: place for place, run in enumerate(starts)}
+    history = store.history(names, hw=str(row.hw), suite=str(row.suite))
+    history = history.filter(pc.less_equal(history["run_started"], row.run_started))
+    firsts = history.group_by("run_id").aggregate([("run_started", "min")]).to_pydict()
+    starts = sorted(zip(firsts["run_started_min"], firsts["run_id"], strict=True))[-MOST_RUNS:]
+    places = {run_id: place for place, (_, run_id) in enumerate(starts)}
     latest = history.filter(pc.field("run_id").isin(list(places))).drop_columns("run_started").to_pydict()
     counts = Counter(zip(latest["run_id"], latest["origin"], latest["verdict"], strict=True))
-    runs = [
-        {"run_id": run["run_id"], "started": run["run_started_min"], "origins": _tally(counts, run["run_id"])}
-        for run in starts
-    ]
-    return Trends(runs, _series(latest, [places[run_id] for run_id in latest["run_id"]], len(runs)))
+    runs = [{"run_id": name, "started": started, "origins": _tally(counts, name)} for started, name in starts]
+    series: dict[tuple[str | None, ...], _Series]
+    series = defaultdict(lambda: {metric: [None for _ in runs] for metric in _METRICS})
+    keys = list(zip(*(latest[name] for name in BASELINE_KEY), strict=True))
+    for metric in _METRICS:
+        for key, run_id, value in zip(keys, latest["run_id"], latest[metric], strict=True):
+            series[key][metric][places[run_id]] = value and float(f"{value:.3g}")
+    return Trends(runs, series)
 
 
 def _tally(counts: Counter[tuple[Any, ...]], run_id: str) -> list[dict[str, Any]]:
     tallies = {origin: {v: counts[run_id, origin, v] for v in VERDICTS} for origin in ORIGINS}
     return [{"origin": origin, "verdicts": tally} for origin, tally in tallies.items() if any(tally.values())]
-
-
-def _series(
-    columns: dict[str, list[Any]], places: Sequence[int], runs: int
-) -> dict[tuple[str, ...], _Series]:
-    keys = list(zip(*(columns[name] for name in BASELINE_KEY), strict=True))
-    series: dict[tuple[str, ...], _Series] = {key: {m: [None] * runs for m in _METRICS} for key in set(keys)}
-    for metric in _METRICS:
-        for key, place, value in zip(keys, places, columns[metric], strict=True):
-            series[key][metric][place] = value and float(f"{value:.3g}")
-    return series

@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
 from gemmcheck.errors import InputError
 from gemmcheck.runs.discrepancy import Discrepancy
+from gemmcheck.runs.jobs import Classification, PlanJob, parsed
 from gemmcheck.runs.places import Places, run_folder_of
 from gemmcheck.runs.record import Record, parse_record, read_record
 
@@ -20,13 +22,24 @@ class Chain:
     digests: dict[str, str] = field(default_factory=dict)
     broken: dict[str, Discrepancy] = field(default_factory=dict)
 
-    def of_stage(self, stage: str) -> dict[str, Record]:
-        return {name: record for name, record in self.records.items() if record.stage == stage}
+    def of_stage(self, stage: str) -> list[Record]:
+        return [record for record in self.records.values() if record.stage == stage]
 
-    def only(self, stage: str) -> tuple[str, Record]:
-        """The name and record of a stage that runs once."""
-        (found,) = self.of_stage(stage).items()
-        return found
+    def name_of(self, stage: str) -> str:
+        """The name of the record of a stage that runs once."""
+        (name,) = (name for name, record in self.records.items() if record.stage == stage)
+        return name
+
+    def only(self, stage: str) -> Record:
+        return self.records[self.name_of(stage)]
+
+    @cached_property
+    def plan(self) -> PlanJob:
+        return parsed(PlanJob, self.only("plan").operands)
+
+    @cached_property
+    def classification(self) -> Classification:
+        return parsed(Classification, self.only("classify").results or {})
 
     def is_record(self, name: str) -> bool:
         return name.endswith(".json") and Path(name).is_relative_to(self.places.recorded / "records")

@@ -1,14 +1,13 @@
 """A run's own copies of its device file and suite file, which users go on editing."""
 
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gemmcheck.errors import InputError
 from gemmcheck.files.atomic import atomic_path
 from gemmcheck.files.digests import file_digest
+from gemmcheck.runs.jobs import PlanJob
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class Copy:
     path: Path
 
     def make(self) -> Path:
+        """Write the copy, and return its path."""
         with atomic_path(self.path) as partial:
             shutil.copyfile(self.original, partial)
             if file_digest(partial) != self.sha256:
@@ -25,11 +25,11 @@ class Copy:
         return self.path
 
 
-def copies_of(plan: Mapping[str, Any]) -> dict[str, Copy]:
-    """By kind, from the plan's operands. A copy keeps its name, which gives a device its key."""
-    ((suite, suite_sha256),) = plan["suite_file"].items()
-    originals = {"device": (plan["device"]["file"], plan["device"]["sha256"]), "suite": (suite, suite_sha256)}
+def copies_of(plan: PlanJob) -> dict[str, Copy]:
+    """The copies of the `device` and the `suite`. Each keeps its name, which gives a device its key."""
+    ((suite, suite_sha256),) = plan.suite_file.items()
+    originals = {"device": (plan.device.file, plan.device.sha256), "suite": (suite, suite_sha256)}
     return {
-        kind: Copy(file, sha256, Path(plan["folder"], "sources", kind, Path(file).name))
+        kind: Copy(file, sha256, Path(plan.folder, "sources", kind, Path(file).name))
         for kind, (file, sha256) in originals.items()
     }

@@ -48,7 +48,7 @@ class Record:
     """Files are listed by path, relative to the folder that holds results/, with their SHA-256."""
 
     stage: str
-    operands: Mapping[str, Any]  # the job's settings, with the digest of its code
+    operands: Mapping[str, Any]  # the job's settings, as runs/jobs.py describes them
     inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)
     results: Any = None
@@ -56,13 +56,19 @@ class Record:
     versions: Mapping[str, str] = field(default_factory=loaded_versions)
     format_version: int = FORMAT_VERSION
 
+    @property
+    def code(self) -> tuple[str, str]:
+        """What names the job's code: ("sha256", its digest) or, for inputs and references, ("version", N)."""
+        kind, _, value = self.operands["code"].rpartition(" ")
+        return kind or "sha256", value
+
     def write(self, path: Path) -> None:
         with atomic_path(path) as partial:
             partial.write_bytes(_sealed(json.dumps(vars(self), indent=1).encode()[:-2] + b",\n"))
 
 
 def _sealed(head: bytes) -> bytes:
-    """A record ends with the digest of its earlier lines, so an edit shows even in a chain's last one."""
+    """The whole file: `head`, then its digest, so that an edit shows even in a chain's last record."""
     return head + f' "{_OWN_DIGEST}": "{hashlib.sha256(head).hexdigest()}"\n}}\n'.encode()
 
 
@@ -74,6 +80,7 @@ def read_record(path: Path) -> Record:
 
 
 def parse_record(content: bytes, name: object) -> Record:
+    """The record in these bytes. Raises InputError, naming `name`, if it is unreadable or was edited."""
     try:
         record = Record(**{key: value for key, value in json.loads(content).items() if key != _OWN_DIGEST})
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -84,4 +91,5 @@ def parse_record(content: bytes, name: object) -> Record:
 
 
 def digests(paths: Iterable[Path]) -> dict[str, str]:
+    """Each file's SHA-256, by its path."""
     return {str(path): file_digest(path) for path in paths}

@@ -1,63 +1,50 @@
 """The stage that writes the reports."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from gemmcheck.baselines.store import Store
-from gemmcheck.report.document import Report, report_of, worst_first, write_json
+from gemmcheck.report.document import Report, ReportedRow, report_of, worst_first, write_json
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.trends import Trends, trends_until
-from gemmcheck.runs.chain import chain_of
+from gemmcheck.report.trends import Trends, baseline_key, trends_until
+from gemmcheck.runs.chain import Chain, read_chain
 from gemmcheck.runs.record import Record, digests
+from gemmcheck.runs.rows import Row
 from gemmcheck.trace.cells import Tracer
-from gemmcheck.trace.runs import Row, run_in_folder, table_in
+from gemmcheck.trace.runs import run_in_folder
 from gemmcheck.trace.tree import as_text
 
 TRACED = 100  # so many of the worst rows carry their whole trace, and the rest the command that prints it
 
 
 def write_reports(classified: Path, html: Path, json: Path, junit: Path, record: Path) -> None:
-    records = chain_of(classified).values()
-    plan = _only(records, "plan").operands
-    store = plan["store"] and Store(plan["store"]["folder"])
-    report = report_from(html.parent, records, lambda row: trends_until(store, row) if store else Trends())
+    chain = read_chain(html.parent, classified.stem)
+    chain.require_intact()
+    store = chain.plan.store
+    report = report_from(chain, lambda row: trends_until(Store(store.folder), row) if store else Trends())
     write_html(report, html)
     write_json(report, json)
     write_junit(report, junit)
     read = digests([classified, html.with_name("comparisons.parquet"), html.with_name("audit.parquet")])
-    Record("report", {"code": plan["code"]}, read, digests([html, json, junit])).write(record)
+    Record("report", {"code": chain.plan.code}, read, digests([html, json, junit])).write(record)
 
 
-def report_from(folder: Path, records: Collection[Record], trends_up_to: Callable[[Row], Trends]) -> Report:
-    """From a run's tables and records, and the trends up to any one of its rows."""
-    plan, run = _only(records, "plan").operands, run_in_folder(folder)
-    rows = worst_first(run.comparisons.to_pylist())
-    details = {
-        (result["row"]["problem"], result["row"]["kernel"]): result["details"]
-        for found in records
-        if found.stage == "compare"
-        for result in found.results
-    }
-    trends, tracer = trends_up_to(rows[0]) if rows else Trends(), Tracer(run)
-    for row in rows[:TRACED]:
-        row["trace"] = as_text(tracer.trace(row))
-    for row in rows:
-        row |= details.get((row["problem"], row["kernel"]), {}) | {"history": trends.of(row)}
-    file = plan["device"]["file"]
-    audited = {
-        "figures": audited_figures(folder, file),
-        "sources": _only(records, "audit").results["sources"].get(file, {}),
-    }
-    return report_of(plan, rows, plan["device"] | audited, trends.runs)
-
-
-def audited_figures(folder: Path, device_file: str) -> list[dict[str, Any]]:
-    figures = table_in((folder / "audit.parquet").read_bytes()).to_pylist()
-    return [figure for figure in figures if figure["file"] == device_file]
-
-
-def _only(records: Collection[Record], stage: str) -> Record:
-    (found,) = (record for record in records if record.stage == stage)
-    return found
+def report_from(chain: Chain, trends_up_to: Callable[[Row], Trends]) -> Report:
+    """The report on a run, from its records and tables, and the trends up to any one of its rows."""
+    tracer = Tracer(run_in_folder(chain))
+    rows = worst_first(tracer.run.rows)
+    trends = trends_up_to(rows[0]) if rows else Trends()
+    reported = [
+        ReportedRow(
+            **vars(row),
+            **tracer.comparison(row).details,
+            trace=as_text(tracer.trace(row)) if place < TRACED else None,
+            history=trends.series.get(baseline_key(row)),
+        )
+        for place, row in enumerate(rows)
+    ]
+    audit = tracer.device(chain.digests[chain.name_of("audit")])
+    audited = {"figures": list(map(vars, audit.own)), "sources": audit.sources.get(audit.own_file, {})}
+    device = vars(chain.plan.device) | audited
+    return report_of(chain.plan, reported, device, trends.runs, chain.classification.notes)

@@ -3,17 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
 
 import pyarrow as pa
 
 from gemmcheck.baselines import rule
 from gemmcheck.baselines.aggregate import aggregate
-from gemmcheck.baselines.schema import BASELINE_KEY, METRICS
-from gemmcheck.trace.runs import Row
-from gemmcheck.trace.tree import Node, derived
+from gemmcheck.baselines.schema import BASELINE_KEY, METRICS, rows_in
+from gemmcheck.report.trends import baseline_key
+from gemmcheck.runs.rows import Row
+from gemmcheck.trace.tree import Trace, derived
 
-Key = tuple[str, ...]
 BOUNDS = {watched.bound: watched for watched in rule.WATCHED}
 SIZES = ("m", "n", "k", "batch")
 # For each column that is made from a baseline's rows: the column that it reads, its formula and meaning.
@@ -35,44 +34,34 @@ class BaselineTracer:
     """The baselines that a history gives."""
 
     def __init__(self, history: pa.Table) -> None:
-        self._history = history
+        self._history, self._baselines = history, aggregate(history)
+        self._places = _places_by_key(self._baselines), _places_by_key(history)
 
-    @cached_property
-    def _baselines(self) -> pa.Table:
-        return aggregate(self._history)
-
-    @cached_property
-    def _places(self) -> tuple[dict[Key, list[int]], dict[Key, list[int]]]:
-        return _places_by_key(self._baselines), _places_by_key(self._history)
-
-    def cell(self, key: Row, column: str) -> Node:
-        in_baselines, in_history = (places[tuple(key[n] for n in BASELINE_KEY)] for places in self._places)
+    def cell(self, key: Row, column: str) -> Trace:
+        """The trace of a column of the row's baseline, down to the runs behind it."""
+        in_baselines, in_history = (places[baseline_key(key)] for places in self._places)
         metric, formula, note = (column, "last({runs})", None) if column in SIZES else GATHERED[column]
         if not in_baselines:
-            return Node(column, note="the store no longer holds the rows of this baseline")
+            return Trace(column, note="the store no longer holds the rows of this baseline")
         (baseline,) = self._baselines.take(in_baselines).to_pylist()
-        members = set(baseline["runs"])
-        rows = self._history.take(in_history).sort_by([("run_started", "ascending"), ("run_id", "ascending")])
-        runs = tuple(
-            _stored_run(row, metric)
-            for row in rows.to_pylist()
-            if row["run_id"] in members and row["verdict"] == "expected"
-        )
+        rows = {
+            row.run_id: row for row in rows_in(self._history.take(in_history)) if row.verdict == "expected"
+        }
+        runs = tuple(_stored_run(rows[run_id], metric) for run_id in baseline["runs"])
         about = f"{metric}, oldest first; trace any of them with --store and --run-id"
-        return derived(
-            column, baseline[column], formula, note, lambda name: Node(name, note=about, operands=runs)
-        )
+        return Trace(column, baseline[column], formula, note, (Trace("runs", note=about, operands=runs),))
 
-    def bound(self, row: Row, column: str, of_row: Callable[[str], Node]) -> Node:
-        watched = BOUNDS[column]
+    def bound(self, row: Row, column: str, of_row: Callable[[str], Trace]) -> Trace:
+        """The trace of the row's drift bound, by the installed rule."""
+        watched, value = BOUNDS[column], getattr(row, column)
         level = self.cell(row, watched.level)
         constants = {
             "allowance": watched.allowance,
             "least_margin": rule.LEAST_MARGIN,
             "scatter": rule.SCATTER,
         }
-        nodes = {
-            name: Node(name, value, source={"kind": "constant", "derived in": "docs/baselines.md"})
+        operands = {
+            name: Trace(name, value, source={"kind": "constant", "derived in": "docs/baselines.md"})
             for name, value in constants.items()
         } | {level.name: level}
         count = f"{{elements}} * ({{{watched.metric}}} / {{{watched.peak}}})**{watched.power}"
@@ -80,21 +69,19 @@ class BaselineTracer:
             f"{{{level.name}}} * {{allowance}} * max({{least_margin}}, 1 / (1 - {{scatter}} / sqrt({count})))"
         )
         note = "above it, an output within its limit has drifted"
-        if not math.isclose(again := rule.bound(watched, level.value, row) or 0.0, row[column]):
-            note += (
-                f"\nThese operands give {again:.9g}: an earlier run was rewritten, or the rule has changed."
-            )
-        return derived(column, row[column], formula, note, lambda name: nodes.get(name) or of_row(name))
+        if not math.isclose(again := rule.bound(watched, level.value, row) or 0.0, value):
+            note += f"\nThese operands give {again:.9g}: the rule or the history has changed."
+        return derived(column, value, formula, note, lambda name: operands.get(name) or of_row(name))
 
 
-def _places_by_key(table: pa.Table) -> dict[Key, list[int]]:
-    places = defaultdict(list)
+def _places_by_key(table: pa.Table) -> dict[object, list[int]]:
+    places: dict[object, list[int]] = defaultdict(list)
     for place, key in enumerate(zip(*(table[name].to_pylist() for name in BASELINE_KEY), strict=True)):
         places[key].append(place)
     return places
 
 
-def _stored_run(row: Row, metric: str) -> Node:
-    return Node(
-        row["run_id"], row[metric], source={"kind": "run", "sha256 of its output": row["output_sha256"]}
-    )
+def _stored_run(row: Row, metric: str) -> Trace:
+    note = row.accepted_reason and f"the baseline restarts at its accepted drift: {row.accepted_reason}"
+    source = {"kind": "run", "sha256 of its output": row.output_sha256}
+    return Trace(str(row.run_id), getattr(row, metric), note=note, source=source)

@@ -1,4 +1,4 @@
-"""A derivation, and its two forms: lines of text, and JSON."""
+"""The trace of a figure, and its two forms: lines of text, and JSON."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -7,73 +7,84 @@ from typing import Any
 
 from gemmcheck.errors import printable
 from gemmcheck.report.plain import plain
+from gemmcheck.runs.record import Record
 
 _OPERAND = re.compile(r"\{\s*([^{}]+?)\s*\}")
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class Trace:
     """A figure with its operands, or else a leaf, whose `source` says what it rests on."""
 
     name: str
     value: Any = None
     formula: str | None = None  # with its operands' names in braces
     note: str | None = None
-    operands: tuple["Node", ...] = ()
+    operands: tuple["Trace", ...] = ()
     source: Mapping[str, Any] = field(default_factory=dict)  # has a `kind`
     shared: bool = False  # by so many formulas that text gives it once, at the end
 
 
-def derived(name: str, value: Any, formula: str, note: str | None, operand: Callable[[str], Node]) -> Node:
-    """A node whose operands are those that its formula names."""
-    return Node(name, value, formula, note, tuple(map(operand, dict.fromkeys(_OPERAND.findall(formula)))))
+def derived(name: str, value: Any, formula: str, note: str | None, operand: Callable[[str], Trace]) -> Trace:
+    """A trace whose operands are those that its formula names."""
+    return Trace(name, value, formula, note, tuple(map(operand, dict.fromkeys(_OPERAND.findall(formula)))))
 
 
-def as_json(root: Node) -> dict[str, Any]:
-    """A node that has appeared before, depth first, is given by its name and value, with `repeated`."""
-    seen: set[Node] = set()
+def file_leaf(name: str, path: str | None, sha256: str | None, *operands: Trace, **facts: Any) -> Trace:
+    stated = {key: fact for key, fact in facts.items() if fact is not None}
+    return Trace(name, path, operands=operands, source={"kind": "file", "sha256": sha256, **stated})
 
-    def document(node: Node) -> dict[str, Any]:
-        head = {"name": node.name, "value": plain(node.value)}
-        if node in seen:
+
+def code_leaf(record: Record) -> Trace:
+    source = {"kind": "code", **dict([record.code]), "versions": record.versions}
+    return Trace("code", f"the {record.stage} stage", source=source)
+
+
+def as_json(root: Trace) -> dict[str, Any]:
+    """The tree as JSON. A trace that appeared before, depth first, has only name, value and `repeated`."""
+    seen: set[Trace] = set()
+
+    def document(trace: Trace) -> dict[str, Any]:
+        head = {"name": trace.name, "value": plain(trace.value)}
+        if trace in seen:
             return head | {"repeated": True}
-        seen.add(node)
-        rest = {"formula": node.formula, "note": node.note, "source": plain(dict(node.source))}
-        rest["operands"] = [document(operand) for operand in node.operands]
+        seen.add(trace)
+        rest = {"formula": trace.formula, "note": trace.note, "source": plain(dict(trace.source))}
+        rest["operands"] = [document(operand) for operand in trace.operands]
         return head | {key: value for key, value in rest.items() if value}
 
     return document(root)
 
 
-def as_text(root: Node) -> str:
-    """The figures come first, as one tree. The files and tensors that many of them share follow it."""
+def as_text(root: Trace) -> str:
+    """The figures as one tree, followed by the files and tensors that many of them share."""
     printer = _Printer()
     lines = list(printer.lines(root, "", ""))
-    for index, node in enumerate(printer.shared):  # which grows as it is read
-        lines += ["", "where"] * (index == 0)
-        lines += printer.lines(node, "  ", "  ")
+    lines += ["", "where"] if printer.shared else []
+    for trace in printer.shared:  # which grows as it is read
+        lines += printer.lines(trace, "  ", "  ")
     return "\n".join(map(printable, lines))
 
 
 class _Printer:
     def __init__(self) -> None:
-        self.shared: list[Node] = []
-        self._seen: set[Node] = set()
+        self.shared: list[Trace] = []
+        self._seen: set[Trace] = set()
 
-    def lines(self, node: Node, first: str, rest: str) -> Iterator[str]:
-        value = "" if node.value is None else f" = {_shown(node.value)}"
-        if node in self._seen:
-            yield f"{first}{node.name}{value} (see above)"
+    def lines(self, trace: Trace, first: str, rest: str) -> Iterator[str]:
+        value = "" if trace.value is None else f" = {_shown(trace.value)}"
+        if trace in self._seen:
+            yield f"{first}{trace.name}{value} (see above)"
             return
-        self._seen.add(node)
-        formula = " = " + _OPERAND.sub(r"\1", node.formula) if node.formula else ""
-        yield f"{first}{node.name}{value}{formula}"
-        named = _OPERAND.findall(node.formula or "")
-        apart = [operand for operand in node.operands if operand.shared and operand.name in named]
+        self._seen.add(trace)
+        formula = " = " + _OPERAND.sub(r"\1", trace.formula) if trace.formula else ""
+        yield f"{first}{trace.name}{value}{formula}"
+        named = _OPERAND.findall(trace.formula or "")
+        apart = [operand for operand in trace.operands if operand.shared and operand.name in named]
         self.shared += [operand for operand in apart if operand not in {*self.shared, *self._seen}]
-        below = [operand for operand in node.operands if operand not in apart]
-        facts = [f"{key}: {_shown(fact)}" for key, fact in node.source.items() if key != "kind"]
-        for line in [*(node.note or "").splitlines(), *facts]:
+        below = [operand for operand in trace.operands if operand not in apart]
+        facts = [f"{key}: {_shown(fact)}" for key, fact in trace.source.items() if key != "kind"]
+        for line in [*(trace.note or "").splitlines(), *facts]:
             yield f"{rest}{'│' if below else ' '}   {line}"
         for operand in below:
             branch, trunk = ("└─ ", "   ") if operand is below[-1] else ("├─ ", "│  ")

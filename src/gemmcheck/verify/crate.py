@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from gemmcheck.errors import InputError
-from gemmcheck.pipeline.supplied import content_of
+from gemmcheck.files.digests import content_of
 from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.places import CRATE_METADATA
 from gemmcheck.runs.record import Record
@@ -22,7 +22,7 @@ _MEDIA_TYPES = {
 
 
 def export(verified: Verification, destination: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Write the run as a crate, whose folder appears whole or not at all."""
     partial = destination.absolute().with_name(f".{uuid4().hex}.partial")
     try:
         _crate_of(verified).write(partial)
@@ -38,8 +38,8 @@ def require_room_for_crate(destination: Path, run: Path) -> None:
         raise InputError(f"{destination}: is inside the run that it would hold; name a folder elsewhere")
 
 
-def crate_findings(verified: Verification) -> Iterator[Discrepancy]:
-    """The metadata must say of each file what the records do, and the crate must hold nothing else."""
+def crate_discrepancies(verified: Verification) -> Iterator[Discrepancy]:
+    """Where the crate's metadata departs from the records, and the files that neither names."""
     from rocrate.rocrate import ROCrate  # a run that is no crate needn't wait for it
 
     root = verified.chain.places.root
@@ -74,9 +74,8 @@ def _files(verified: Verification) -> dict[Path, tuple[Path, str, str]]:
 def _crate_of(verified: Verification) -> Any:
     from rocrate.rocrate import ROCrate
 
-    chain, crate = verified.chain, ROCrate()
-    plan = chain.only("plan")[1].operands
-    crate.name = f"gemmcheck run {plan['run_id']}: suite {plan['suite']} on {plan['device']['key']}"
+    chain, plan, crate = verified.chain, verified.chain.plan, ROCrate()
+    crate.name = f"gemmcheck run {plan.run_id}: suite {plan.suite} on {plan.device.key}"
     crate.description = f"Check it with `gemmcheck verify`. Its fingerprint is {verified.fingerprint}."
     crate.license = "Not stated: the files belong to whoever made the run."
     by_digest = {}
@@ -103,9 +102,9 @@ def _action(crate: Any, record: Record, digest: str, by_digest: dict[str, Any]) 
         "@type": "SoftwareApplication",
         "name": f"gemmcheck's {record.stage} stage",
         "version": record.versions["gemmcheck"],
-        "identifier": f"sha256:{record.operands['code']}",
+        "identifier": ":".join(record.code),
     }
-    instrument = crate.add(ContextEntity(crate, f"#{record.stage}-{record.operands['code']}", software))
+    instrument = crate.add(ContextEntity(crate, f"#{record.stage}-{record.code[1]}", software))
     action = crate.add(
         ContextEntity(crate, f"#job-{digest}", {"@type": "CreateAction", "name": record.stage})
     )

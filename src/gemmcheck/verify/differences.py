@@ -1,13 +1,16 @@
 """Where a recorded value departs from the same one worked out again."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from gemmcheck.report.tallies import name_of
 from gemmcheck.runs.discrepancy import Discrepancy
+from gemmcheck.runs.rows import Row
 
+DERIVATION = "derivation"  # the kind of a discrepancy in a formula, an operand or a sentence
 TOLERANCE = 1e-6  # relative: another CPU may round a sum of squares differently
 _MOST_SHOWN = 3
 _LONGEST_VALUE = 70
@@ -16,10 +19,30 @@ _LONGEST_VALUE = 70
 def compared(
     kind: str, path: Path, about: str, recorded: Any, again: Any, excuse: str | None = None
 ) -> Iterator[Discrepancy]:
-    """At most one finding. An `excuse` is a reason why an honest run might differ."""
+    """One discrepancy if the values differ. An `excuse` is a reason why an honest run might differ."""
     if found := list(islice(_differences(recorded, again, about), _MOST_SHOWN)):
         detail = "; ".join([*found, excuse] if excuse else found)
         yield Discrepancy("unconfirmed" if excuse else "differs", kind, path, detail)
+
+
+def compared_rows(
+    kind: str,
+    path: Path,
+    recorded: Sequence[Row],
+    again: Sequence[Row],
+    ignored: Collection[str],
+    excuse: str | None = None,
+) -> Iterator[Discrepancy]:
+    """A discrepancy if the rows' figures differ, and another if the wording of their causes does."""
+    columns = [name for name in vars(Row()) if name not in ignored]
+    for part, wording in ((kind, False), (DERIVATION, True)):
+        names = [name for name in columns if (name == "causes") == wording]
+        was, now = (
+            {f"{name_of(row)} {row.kernel}": {name: getattr(row, name) for name in names} for row in rows}
+            | {"the number of rows": len(rows)}
+            for rows in (recorded, again)
+        )
+        yield from compared(part, path, "", was, now, excuse)
 
 
 def without(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
@@ -32,7 +55,7 @@ def _differences(recorded: Any, again: Any, place: str) -> Iterator[str]:
     if isinstance(recorded, dict) and isinstance(again, dict):
         for key in recorded | again:
             yield from _differences(recorded.get(key), again.get(key), f"{place} {key}".lstrip())
-    elif isinstance(recorded, list) and isinstance(again, list) and len(recorded) == len(again):
+    elif isinstance(recorded, list) and isinstance(again, list | tuple) and len(recorded) == len(again):
         for index, pair in enumerate(zip(recorded, again, strict=True)):
             yield from _differences(*pair, f"{place}[{index}]")
     elif not _close(recorded, again):
@@ -46,7 +69,7 @@ def _close(a: object, b: object) -> bool:
 
 
 def _shown(value: object) -> str:
-    if value is None or isinstance(value, list | dict):
+    if value is None or isinstance(value, list | tuple | dict):
         return "absent" if value is None else f"{len(value):,} entries"
     text = str(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from gemmcheck.runs.chain import Chain
 from gemmcheck.runs.copies import copies_of
-from gemmcheck.runs.layout import CACHE
+from gemmcheck.runs.jobs import GroupJob, OutputsJob, PlanJob, ValidateJob, parsed
+from gemmcheck.runs.layout import CACHE, cached_inputs
 from gemmcheck.runs.record import Record
 
 OTHER_DEVICE, KERNEL_FILE = "other device's file", "kernel's file"
@@ -26,7 +27,8 @@ class RecordedFile:
     sha256: str
     kind: str
     path: Path  # where it is now
-    original: bool = False  # a user's own file, which the run does not need again
+    original: bool  # a user's own file, which the run does not need again
+    used_for: str | None  # the problem, if the file is cached
 
     @property
     def cached(self) -> bool:
@@ -35,33 +37,46 @@ class RecordedFile:
 
 def recorded_files(chain: Chain) -> list[RecordedFile]:
     """One for each file and hash. Of a cached file, only the content that was judged with matters."""
-    found = []
+    jobs = (parsed(GroupJob, record.operands) for record in chain.of_stage("compare"))
+    users = {
+        cached_inputs(problem).name: name for job in jobs for name, problem in job.problems_by_id().items()
+    }
+    found = {}
     for record in chain.records.values():
-        named = [*record.inputs.items(), *record.outputs.items()]
-        if record.stage == "plan":
-            named += [(str(copy.path), copy.sha256) for copy in copies_of(record.operands).values()]
-        for kernel in record.operands["kernels"] if record.stage == "outputs" else ():
-            named += [part for part in kernel.get("made_of", {}).items() if part[0] != "torch"]
-        files = (_file(chain, record, name, sha256) for name, sha256 in named if not chain.is_record(name))
-        found += [file for file in files if record.stage == "compare" or not file.cached]
-    return list({(file.name, file.sha256): file for file in found}.values())
+        more, originals = _beyond_inputs_and_outputs(record)
+        for name, sha256 in {**record.inputs, **record.outputs, **more}.items():
+            base = next(filter(Path(name).is_relative_to, (CACHE, chain.places.recorded)), None)
+            kind = kind_of(Path(name).relative_to(base)) if base else originals.get(name, "output")
+            path = chain.places.locate(name, sha256)
+            file = RecordedFile(name, sha256, kind, path, name in originals, users.get(path.name))
+            if not chain.is_record(name) and (record.stage == "compare" or not file.cached):
+                found[name, sha256] = file
+    return list(found.values())
 
 
-def _file(chain: Chain, record: Record, name: str, sha256: str) -> RecordedFile:
-    path = chain.places.locate(name, sha256)
-    if name == record.operands.get("device", {}).get("file"):
-        kind = "device file"
-    elif bases := list(filter(Path(name).is_relative_to, (CACHE, chain.places.recorded))):
-        return RecordedFile(name, sha256, kind_of(Path(name).relative_to(bases[0])), path)
-    elif record.stage == "compare" or any(e["file"] == name for e in record.operands.get("supplied", ())):
-        return RecordedFile(name, sha256, "output", path)
-    else:
-        kind = {"plan": "suite file", "outputs": KERNEL_FILE}.get(record.stage, OTHER_DEVICE)
-    return RecordedFile(name, sha256, kind, path, original=True)
+def _beyond_inputs_and_outputs(record: Record) -> tuple[dict[str, str], dict[str, str]]:
+    """The hashes that only the record's job gives, and the kind of each user's file that is no output."""
+    more: dict[str, str] = {}
+    originals = {}
+    if record.stage == "plan":
+        plan = parsed(PlanJob, record.operands)
+        more = {str(copy.path): copy.sha256 for copy in copies_of(plan).values()}
+        originals = dict.fromkeys(plan.suite_file, "suite file")
+    elif record.stage == "outputs":
+        kernels = parsed(OutputsJob, record.operands).kernels
+        more = {
+            name: sha256 for kernel in kernels for name, sha256 in kernel.made_of.items() if name != "torch"
+        }
+        originals = dict.fromkeys(more, KERNEL_FILE)
+    elif record.stage in ("validate", "audit"):
+        originals = dict.fromkeys(parsed(ValidateJob, record.operands).library, OTHER_DEVICE)
+    if device := record.operands.get("device"):
+        originals[device["file"]] = "device file"
+    return more, originals
 
 
 def kind_of(within: Path) -> str:
-    """From a file's path within the run's folder, or the cache."""
+    """The kind of a file, from its path within the run's folder or the cache."""
     for folder, kind in _KINDS.items():
         if within.is_relative_to(folder):
             return kind

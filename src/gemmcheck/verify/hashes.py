@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from gemmcheck.files.digests import content_of
 from gemmcheck.pipeline.cache import seal_of
-from gemmcheck.pipeline.supplied import content_of
 from gemmcheck.runs.chain import Chain, read_chain
 from gemmcheck.runs.discrepancy import Discrepancy
-from gemmcheck.runs.layout import RunFolder
+from gemmcheck.runs.jobs import OutputsJob, parsed
+from gemmcheck.runs.layout import SUFFIX, RunFolder
 from gemmcheck.verify.files import KERNEL_FILE, OTHER_DEVICE, RecordedFile, kind_of, recorded_files
 
 _HASHING_THREADS = 4
@@ -23,74 +25,65 @@ class Verification:
     intact: list[RecordedFile]
     failed: dict[RecordedFile, Discrepancy]
     others: list[Discrepancy]  # about files that no record names, and figures
+    recomputes: bool = False  # whether every verdict and figure was worked out again, and agreed
 
     @property
-    def findings(self) -> list[Discrepancy]:
-        """Notes come last."""
+    def discrepancies(self) -> list[Discrepancy]:
+        """All that was found, with the notes last."""
         found = dict.fromkeys([*self.chain.broken.values(), *self.failed.values(), *self.others])
-        return sorted(found, key=lambda finding: finding.state == "note")
+        return sorted(found, key=lambda each: each.state == "note")
 
     @property
     def passed(self) -> bool:
-        return all(finding.state == "note" for finding in self.findings)
+        return all(each.state == "note" for each in self.discrepancies)
 
     @property
     def fingerprint(self) -> str:
         """The last record's hash, on which every other depends."""
-        return self.chain.digests[self.chain.only("report")[0]]
+        return self.chain.digests[self.chain.name_of("report")]
 
 
 def verify(folder: Path, root: Path | None = None) -> Verification:
-    """`root` is the folder in which the run was made, if results/ has since left it."""
+    """Hash the run's files again. `root` is the folder in which it was made, if results/ has left that."""
     chain = read_chain(folder, "report", root)
     files = recorded_files(chain)
     in_cache = {(file.path.resolve(), file.sha256) for file in files if file.cached}
     wanted = [file for file in files if not _is_covered(file, chain, in_cache)]
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
         found = dict(zip(wanted, pool.map(content_of, (file.path for file in wanted)), strict=True))
-    problems = _problems_by_cached_name(chain)
-    failed = {
-        file: _finding(file, digest, chain, problems)
-        for file, digest in found.items()
-        if digest != file.sha256
-    }
+    failed = {file: _discrepancy(file, now, chain) for file, now in found.items() if now != file.sha256}
     added = [] if chain.broken else [*_added_to_run(chain, files), *_added_to_supplied(chain)]
     return Verification(chain, [file for file in wanted if file not in failed], failed, added)
 
 
 def _is_covered(file: RecordedFile, chain: Chain, in_cache: set[tuple[Path, str]]) -> bool:
-    """A link into the cache is checked there. A crate has no links, and has copies instead of originals."""
+    """Whether the file is checked elsewhere: a link in the cache, and in a crate an original by its copy."""
     is_link = file.kind == "input" and not file.cached
     if chain.places.in_crate:
         return is_link or file.original
     return is_link and file.path.is_symlink() and (file.path.resolve(), file.sha256) in in_cache
 
 
-def _finding(file: RecordedFile, digest: str | None, chain: Chain, problems: dict[str, str]) -> Discrepancy:
-    kind, path = file.kind, file.path
+def _discrepancy(file: RecordedFile, digest: str | None, chain: Chain) -> Discrepancy:
+    """What it means that the file now has this other hash, or none."""
+    found = partial(Discrepancy, kind=file.kind, path=file.path)
     if file.cached:
-        used = f"used for {problems.get(file.path.name)}"
+        used = f"used for {file.used_for}"
         if digest is None:
-            return Discrepancy(
-                "missing", kind, path, f"{used}; if it was evicted, --recompute makes it again"
-            )
+            return found("missing", detail=f"{used}; if it was evicted, --recompute makes it again")
         if _sealed_digest(file.path) == digest:
-            return Discrepancy("unconfirmed", kind, path, f"{used}, and rebuilt since; try --recompute")
-        return Discrepancy("edited", kind, path, used)
-    if kind == OTHER_DEVICE:
-        return Discrepancy(
-            "note", kind, path, "is not as it was audited; no figure of this run's device uses it"
-        )
-    if kind == KERNEL_FILE:
-        return Discrepancy("note", kind, path, "is not what ran; the outputs that it gave are checked")
-    if file.original and digest is None:
-        return Discrepancy(
-            "note", kind, path, "is missing, or the run has moved; no check needs the original"
-        )
-    if digest is None:
-        left_behind = not chain.places.is_inside(file.name) and not chain.places.in_crate
-        return Discrepancy("missing", kind, path, "if results/ has moved, give --root" * left_behind)
-    return Discrepancy("edited", kind, path, "it is no longer what the run used" * file.original)
+            return found("unconfirmed", detail=f"{used}, and rebuilt since; try --recompute")
+        return found("edited", detail=used)
+    if file.kind == OTHER_DEVICE:
+        return found("note", detail="is not as it was audited; no figure of this run's device uses it")
+    if file.kind == KERNEL_FILE:
+        return found("note", detail="is not what ran; the outputs that it gave are checked")
+    if digest is not None:
+        return found("edited", detail="it is no longer what the run used" if file.original else "")
+    if file.original:
+        return found("note", detail="is missing, or the run has moved; no check needs the original")
+    left_behind = not chain.places.is_inside(file.name) and not chain.places.in_crate
+    return found("missing", detail="if results/ has moved, give --root" if left_behind else "")
 
 
 def _sealed_digest(path: Path) -> object:
@@ -99,28 +92,19 @@ def _sealed_digest(path: Path) -> object:
     return None
 
 
-def _problems_by_cached_name(chain: Chain) -> dict[str, str]:
-    """A reference's file has the name of its inputs' file."""
-    problems: dict[str, str] = {}
-    for record in chain.of_stage("compare").values():
-        by_digest = {result["row"]["inputs_sha256"]: result["row"]["problem"] for result in record.results}
-        problems |= {Path(name).name: by_digest[d] for name, d in record.inputs.items() if d in by_digest}
-    return problems
-
-
 def _added_to_run(chain: Chain, files: list[RecordedFile]) -> Iterator[Discrepancy]:
     places, folder = chain.places, RunFolder(chain.places.folder)
-    names = [*chain.records, *chain.only("aggregate")[1].results["outputs_present"]]
+    names = [*chain.records, *chain.only("aggregate").results["outputs_present"]]
     known = {*(file.path for file in files), *(places.locate(name) for name in names)}
-    if verdict_in(chain) in ("expected", None):  # a damaged report is named already
-        known.add(folder.passed)
+    if folder.passed.exists() and verdict_in(chain) not in ("expected", None):
+        yield Discrepancy("added", "file", folder.passed, "the run did not pass")
     for path in sorted(set(folder.path.rglob("*")) - known):
         if not (path.is_dir() or path.name.startswith(".") or path.is_relative_to(folder.logs)):
             yield Discrepancy("added", kind_of(path.relative_to(folder.path)), path)
 
 
 def verdict_in(chain: Chain) -> object:
-    """That of the run's report; None if that is damaged."""
+    """The verdict in the run's report; None if that is damaged."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         return json.loads((chain.places.folder / "report.json").read_bytes())["verdict"]
     return None
@@ -128,12 +112,12 @@ def verdict_in(chain: Chain) -> object:
 
 def _added_to_supplied(chain: Chain) -> Iterator[Discrepancy]:
     """Outputs that have arrived since the run, which therefore judged none of them."""
-    entries = [e for record in chain.of_stage("outputs").values() for e in record.operands["supplied"]]
+    entries = [e for r in chain.of_stage("outputs") for e in parsed(OutputsJob, r.operands).supplied]
     if chain.places.in_crate or not entries:
         return
-    seen = [*(e for e in entries if e["sha256"]), *chain.only("plan")[1].operands["strays"]]
-    known = {chain.places.locate(entry["file"]) for entry in seen}
-    example = chain.places.locate(entries[0]["file"])
-    for path in sorted(set(example.parent.parent.glob(f"*/[!.]*{example.suffix}")) - known):
+    seen = [str(entry.file) for entry in entries if entry.sha256] + [s.file for s in chain.plan.strays]
+    folders = {chain.places.locate(str(entry.file)).parents[1] for entry in entries}
+    present = {path for folder in folders for path in folder.glob(f"*/[!.]*{SUFFIX}")}
+    for path in sorted(present.difference(map(chain.places.locate, seen))):
         if path.is_file():
             yield Discrepancy("added", "output", path, "the run did not judge it")

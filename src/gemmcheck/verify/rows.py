@@ -1,99 +1,89 @@
 """Judging a run's outputs again, against inputs and references that are made afresh from their recipes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.tensor_files import read_tensors
-from gemmcheck.pipeline.sources import stage_code
+from gemmcheck.judge.derivation import FORMULAS
 from gemmcheck.runs.chain import Chain
 from gemmcheck.runs.discrepancy import Discrepancy
+from gemmcheck.runs.jobs import CompareJob, Comparison, OutputEntry, parsed
 from gemmcheck.runs.layout import RunFolder, cached_reference
-from gemmcheck.runs.record import Record, read_record
-from gemmcheck.stages.compare import compare_outputs
-from gemmcheck.stages.job import problems_of
-from gemmcheck.verify.differences import compared, without
+from gemmcheck.stages.compare import comparisons
+from gemmcheck.verify.differences import DERIVATION, compared, compared_rows, without
 from gemmcheck.verify.files import RecordedFile
 
-OTHER_CODE = "other code made the run, so recompute with the gemmcheck that its records name"
 _LAST_BITS = "its reference is inexact, and came out differently here"
 
 
-def rejudged(chain: Chain, name: str, device: Path, intact: Mapping[str, RecordedFile]) -> list[Discrepancy]:
-    """The compare stage runs again in an empty folder, so it trusts nothing in the cache."""
-    record = chain.records[name]
-    outputs = chain.records[record.operands["after"]["outputs"]]
-    entries = [_relocated(entry, chain) for entry in outputs.results]
-    spec = {**record.operands, "after": {"outputs": "outputs.json"}}
-    spec["device"] = {**spec["device"], "file": str(device)}
-    with TemporaryDirectory() as scratch, chdir(scratch):
-        replace(outputs, results=entries).write(Path("outputs.json"))
-        compare_outputs(spec, Path("compare.json"))
-        again = read_record(Path("compare.json"))
-        return [*_rows(chain, name, again), *_cached_files(chain, record, again, intact)]
-
-
-def _relocated(entry: Mapping[str, Any], chain: Chain) -> Mapping[str, Any]:
-    """An output that was missing stays so."""
-    if "file" not in entry:
-        return entry
-    path = chain.places.locate(entry["file"], entry["sha256"]) if entry["sha256"] else "missing"
-    return {**entry, "file": str(path)}
-
-
-def _rows(chain: Chain, name: str, again: Record) -> Iterator[Discrepancy]:
+def rejudged(
+    chain: Chain, name: str, device: Path, intact: Mapping[str, RecordedFile], ignored: Collection[str]
+) -> list[Discrepancy]:
+    """How a compare record departs from the same job run in an empty folder, bar the columns `ignored`."""
     record, path = chain.records[name], chain.places.locate(name)
-    other_code = OTHER_CODE if _has_other_code(chain, record) else None
-    yield from compared("record", path, "formula of", record.formulas, again.formulas, other_code)
-    if len(record.results) != len(again.results):
-        yield from compared("record", path, "the list of rows", record.results, again.results)
-        return
-    for old, new in zip(record.results, again.results, strict=True):
-        row, fresh = old["row"], new["row"]
-        inexact = fresh.get("reference_exact") is not True
-        moved = inexact and row["reference_sha256"] != fresh["reference_sha256"]
-        ignored = ["file", *["reference_sha256"] * moved]
-        if "elements" not in fresh:  # the sentence names the file by its path
-            ignored += ["causes", *["cause_kinds"] * (not fresh["output_sha256"])]
-        was, now = _figures(old, ignored), _figures(new, ignored)
-        about = f"{fresh['problem']} {fresh['kernel']}"
-        yield from compared("record", path, about, was, now, other_code or (_LAST_BITS if moved else None))
+    job, recorded = parsed(CompareJob, record.operands), parsed(list[Comparison], record.results)
+    entries = parsed(list[OutputEntry], chain.records[job.after["outputs"]].results)
+    job = replace(job, device=replace(job.device, file=str(device)))
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        again, read = comparisons(job, [_linked(entry, chain) for entry in entries])
+        found = list(_cached_files(job, again, read, intact))
+    found += compared(DERIVATION, path, "formula of", record.formulas, FORMULAS)
+    found += compared("record", path, "the number of rows", len(recorded), len(again))
+    for old, new in zip(recorded, again, strict=False):
+        found += _comparison(path, old, new, [*ignored, "file"])
+    return found
 
 
-def _figures(result: Mapping[str, Any], ignored: list[str]) -> dict[str, Any]:
-    beside = {"operand": result["operands"], "detail": without(result["details"], "command")}
-    return without(result["row"], *ignored) | beside
+def _linked(entry: OutputEntry, chain: Chain) -> OutputEntry:
+    """The entry, with a link to its file in its kernel's folder. An output that was missing stays so."""
+    if entry.file is None:
+        return entry
+    link = RunFolder(Path()).output(entry.kernel, entry.problem)
+    if entry.sha256:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(chain.places.locate(entry.file, entry.sha256))
+    return replace(entry, file=str(link))
 
 
-def _has_other_code(chain: Chain, record: Record) -> bool:
-    reference = chain.records[record.operands["after"]["reference"]]
-    inputs = chain.records[reference.operands["after"]["inputs"]]
-    return any(job.operands["code"] != stage_code(job.stage) for job in (record, reference, inputs))
+def _comparison(path: Path, old: Comparison, new: Comparison, ignored: list[str]) -> Iterator[Discrepancy]:
+    excuse = None
+    if not new.row.reference_exact and old.row.reference_sha256 != new.row.reference_sha256:
+        excuse, ignored = _LAST_BITS, [*ignored, "reference_sha256"]
+    if new.row.elements is None:  # the sentence names the file by its path
+        ignored += ["causes"] if new.row.output_sha256 else ["causes", "cause_kinds"]
+    yield from compared_rows("record", path, [old.row], [new.row], ignored, excuse)
+    about, shared = (
+        f"{new.row.problem} {new.row.kernel}",
+        (old.operands.keys() & new.operands.keys()) - {"formulas"},
+    )
+    was, now = ({name: side.operands[name] for name in sorted(shared)} for side in (old, new))
+    yield from compared("record", path, f"{about} operand", was, now, excuse)
+    was, now = (without(side.operands | side.details, "command", *shared) for side in (old, new))
+    yield from compared(DERIVATION, path, about, was, now, excuse)
 
 
 def _cached_files(
-    chain: Chain, record: Record, again: Record, intact: Mapping[str, RecordedFile]
+    job: CompareJob, again: list[Comparison], read: Mapping[str, str], intact: Mapping[str, RecordedFile]
 ) -> Iterator[Discrepancy]:
-    """Files that match their records may have been rewritten with them."""
-    excuse = OTHER_CODE if _has_other_code(chain, record) else None
-    folder = RunFolder(chain.places.recorded)
-    links = {str(folder.inputs(r["row"]["problem"])): r["row"]["inputs_sha256"] for r in again.results}
-    for name, digest in {**again.inputs, **links}.items():
+    """The inputs and references that were rewritten together with their records."""
+    folder = RunFolder(Path(job.folder))
+    links = {str(folder.inputs(str(new.row.problem))): new.row.inputs_sha256 for new in again}
+    for name, digest in {**read, **links}.items():
         if (file := intact.get(name)) and file.kind == "input":
-            yield from compared("input", file.path, "its hash", file.sha256, digest, excuse)
-    for fresh in map(cached_reference, problems_of(record.operands).values()):
+            yield from compared("input", file.path, "its hash", file.sha256, digest)
+    for fresh in map(cached_reference, job.problems_by_id().values()):
         if (file := intact.get(str(fresh))) and not _agree(file.path, fresh):
             yield Discrepancy("differs", "reference", file.path, "it is not the product of its inputs")
 
 
 def _agree(stored: Path, fresh: Path) -> bool:
-    """Two inexact references may lie on either side of the truth."""
+    """Whether two references agree. Inexact ones may lie on either side of the truth."""
     reference, sums = Reference.from_tensors(read_tensors(fresh).tensors), read_tensors(stored).find("sums")
     if sums is None or sums.shape != reference.sums.shape:
         return False
