@@ -15,31 +15,31 @@ import numba
 from numba.core import caching, codegen, config
 from numba.core.dispatcher import Dispatcher
 
-Function = TypeVar("Function", bound=Callable[..., object])
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: _Function) -> _Function:
     """Compile with strict IEEE arithmetic, cached on disk, releasing the GIL."""
     return _compiled(function)
 
 
-def compiled_sums(function: Function) -> Function:
+def compiled_sums(function: _Function) -> _Function:
     """As `compiled`, but sums may be reordered so that they vectorise."""
     return _compiled(function, fastmath={"reassoc"})
 
 
-def compiled_products(function: Function) -> Function:
+def compiled_products(function: _Function) -> _Function:
     """As `compiled_sums`, and a product may be fused with the sum that it enters."""
     return _compiled(function, fastmath={"reassoc", "contract"})
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compiled(function: _Function, **options: Any) -> _Function:
     dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
         dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
-    return cast(Function, dispatcher)
+    return cast(_Function, dispatcher)
 
 
 class _Cache(caching.FunctionCache):
@@ -93,8 +93,8 @@ def thread_count() -> int:
     return min(cores, int(wanted) or cores) if wanted.isdecimal() else cores
 
 
-def in_threads(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
-    """The outcomes in the tasks' order, under the caller's `np.errstate`. A task must not call this again."""
+def in_threads(function: Callable[[_Item], _Result], tasks: Sequence[_Item]) -> list[_Result]:
+    """The results in the tasks' order, under the caller's `np.errstate`. A task must not call this again."""
     if len(tasks) < 2 or (count := thread_count()) == 1:
         return [function(task) for task in tasks]
     context = copy_context()

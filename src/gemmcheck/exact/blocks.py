@@ -39,6 +39,7 @@ def k_steps(a: Operand, b: Operand) -> list[slice]:
 
 
 def tiles(a: Operand, b: Operand) -> Iterator[Tile]:
+    """The parts of the output that are made and certified one at a time."""
     (batch, m, k), n = a.values.shape, b.values.shape[1]
     batches = max(1, 2**20 // max(1, m * n, max(m, n) * k))
     return product(spans(batch, batches), spans(m, _TILE_SIDE), spans(n, _TILE_SIDE))
@@ -58,6 +59,7 @@ class Scratch(threading.local):
         self._buffer: Array = np.empty(0, dtype)
 
     def shaped(self, shape: tuple[int, ...]) -> Array:
+        """This thread's buffer as an aligned array of that shape, with whatever it held before."""
         size, itemsize = math.prod(shape), self._buffer.itemsize
         if self._buffer.size < size:
             roomy = np.empty(size + _CACHE_LINE, self._buffer.dtype)

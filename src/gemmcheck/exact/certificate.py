@@ -18,14 +18,14 @@ _LOW_OFFSET, _HIGH_OFFSET = 1.5 * 2.0**52, 1.5 * 2.0**84
 
 
 @dataclass(frozen=True)
-class Vector:
+class _Vector:
     """[batch, length], in both arithmetics."""
 
     reals: Floats
     integers: Array
 
     @classmethod
-    def zeros(cls, *shape: int) -> "Vector":
+    def zeros(cls, *shape: int) -> "_Vector":
         return cls(np.zeros(shape), np.zeros(shape, np.uint64))
 
     def of(self, rows: slice) -> tuple[Floats, Array]:
@@ -45,21 +45,22 @@ class Certificate:
         bits = np.random.PCG64(0).random_raw(usable.shape) | np.uint64(1)
         signed = bits.view(np.int64) * 2.0**-64
         reals = (signed + np.copysign(0.5, signed)) / narrow.norm2  # so that every row counts alike
-        self._weights = Vector(np.where(usable, reals, 0.0), bits * usable)
-        self._expected, self._wide_units = Vector.zeros(*wide.finite.shape), wide.grid
-        self._shares: list[Vector] = []
+        self._weights = _Vector(np.where(usable, reals, 0.0), bits * usable)
+        self._expected, self._wide_units = _Vector.zeros(*wide.finite.shape), wide.grid
+        self._shares: list[_Vector] = []
         self.in_integers = True
 
     def project(self, rows: slice, values: Floats) -> None:
         """Works out some of the narrow operand's share of Bᵀ · v, for one step."""
-        share = Vector.zeros(len(values), values.shape[2])
+        share = _Vector.zeros(len(values), values.shape[2])
         units = self._narrow_units[:, rows]
         _project(values, units, *self._weights.of(rows), share.reals, share.integers, self.in_integers)
         self._shares.append(share)
 
     def end_projection(self) -> None:
+        """Adds up the shares of this step, before any of the wide operand is seen."""
         shares, self._shares = self._shares, []
-        self._projection = Vector(
+        self._projection = _Vector(
             np.sum([share.reals for share in shares], 0), np.sum([share.integers for share in shares], 0)
         )
 
@@ -70,10 +71,11 @@ class Certificate:
         _dot(values, *units, *self._projection.of(slice(None)), *self._expected.of(rows), self.in_integers)
 
     def end_step(self) -> None:
+        """Gives up the check in integers once the sums may be inexact."""
         self.in_integers = self.in_integers and sums_are_exact(self._wide, self._narrow)
 
     def accepts(self, sums: Floats, depth: int) -> bool:
-        """`sums` is [batch, wide rows, narrow rows]. No term has been through more than `depth` roundings."""
+        """Whether [batch, wide rows, narrow rows] sums pass, given at most `depth` roundings per term."""
         return all(in_threads(lambda rows: self._accepts(sums[:, rows], rows, depth), pieces(sums.shape)))
 
     def _accepts(self, sums: Floats, rows: slice, depth: int) -> bool:
@@ -119,11 +121,8 @@ def _project(
     batches, rows, k = values.shape
     for batch in range(batches):
         for row in range(rows):
-            real, integer, inverse = (
-                real_weights[batch, row],
-                integer_weights[batch, row],
-                1 / units[batch, row],
-            )
+            real, integer = real_weights[batch, row], integer_weights[batch, row]
+            inverse = 1 / units[batch, row]
             if integer:
                 for step in range(k):
                     reals[batch, step] += real * values[batch, row, step]
@@ -157,9 +156,8 @@ def _dot(
             reals[batch, row] += real
             if in_integers and grid < np.inf:
                 integer = integers[batch, row] * np.uint64(min(units[batch, row] / grid, 2.0**62))
-                if (
-                    largest[batch, row] < grid * 2.0**31
-                ):  # an excess makes counts unsigned, and quick to multiply
+                if largest[batch, row] < grid * 2.0**31:
+                    # An excess makes counts unsigned, and quick to multiply.
                     offset, integer = grid * (2.0**52 + 2.0**31), integer - excess
                     for step in range(k):
                         bits = np.float64(values[batch, row, step] + offset).view(np.uint64)
@@ -167,7 +165,6 @@ def _dot(
                 else:
                     inverse = 1 / grid
                     for step in range(k):
-                        integer += (
-                            _whole(values[batch, row, step] * inverse) * integer_projection[batch, step]
-                        )
+                        count = _whole(values[batch, row, step] * inverse)
+                        integer += count * integer_projection[batch, step]
                 integers[batch, row], units[batch, row] = integer, grid

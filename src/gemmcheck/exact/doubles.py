@@ -32,9 +32,9 @@ class Rescaled(Operand):
         values: Floats = np.ldexp(
             fractions, np.maximum(exponents + self.shifts - self.exponents, _LEAST_EXPONENT)
         )
-        if (moot := self.shifts < _NO_EXPONENT // 4).any():
+        if (irrelevant := self.shifts < _NO_EXPONENT // 4).any():
             # These meet only zeros, infinities and NaNs, so nothing but their signs matters.
-            values = np.where(moot & np.isfinite(values), np.sign(values) / 2, values)
+            values = np.where(irrelevant & np.isfinite(values), np.sign(values) / 2, values)
         if self.share == "all":
             return values
         leading: Floats = np.rint(values * 2.0**self.bits) * 2.0**-self.bits
@@ -42,7 +42,7 @@ class Rescaled(Operand):
 
 
 def balanced(a: Operand, b: Operand) -> tuple[Rescaled, Rescaled]:
-    """Each product a·b stays as it was, but for the exponents of its row and its column."""
+    """A and B below 1, with each a·b as it was but for the exponents of its row and its column."""
     steps = k_steps(a, b)
     shifts = np.zeros((len(a.values), 1, a.values.shape[2]), np.int16)
     for step in steps:

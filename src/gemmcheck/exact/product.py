@@ -13,7 +13,7 @@ from gemmcheck.exact.engines.engine import A, B, Engine, Piece, wide_side
 from gemmcheck.exact.engines.float64 import Float64
 from gemmcheck.exact.rows import RowSizes, load, sums_are_exact
 from gemmcheck.formats.catalog import Floats
-from gemmcheck.jit import compiled, in_threads
+from gemmcheck.jit import in_threads
 from gemmcheck.operation.operand import Operand
 
 Progress = Callable[[float], None]
@@ -26,9 +26,11 @@ class CertificateError(OSError):
 
 
 @dataclass(frozen=True)
-class Product:
+class CertifiedSums:
+    """A · Bᵀ as [batch, m, n], and what was measured on the way."""
+
     sums: Floats
-    peak: Floats | None
+    peak: Floats | None  # the largest running sum seen along k
     a_rows: RowSizes
     b_rows: RowSizes
     depth: int  # no term has been through more roundings than this
@@ -39,17 +41,18 @@ class Product:
         return sums_are_exact(self.a_rows, self.b_rows)
 
 
-def product_of(a: Operand, b: Operand, with_peak: bool, progress: Progress) -> Product:
+def certified_sums(a: Operand, b: Operand, with_peak: bool, progress: Progress) -> CertifiedSums:
+    """The product. Raises CertificateError if even float64 gets it wrong."""
     (batch, m, k), n = a.values.shape, b.values.shape[1]
     steps = k_steps(a, b)
-    product = Product(
+    product = CertifiedSums(
         sums=np.zeros((batch, m, n)),
         peak=np.zeros((batch, m, n)) if with_peak else None,
         a_rows=RowSizes.empty(batch, m),
         b_rows=RowSizes.empty(batch, n),
         depth=steps[0].stop + _ADDITIONS * len(steps) + 2 if steps else 0,
     )
-    maker, every_tile = _Maker(a, b, product, engines_for(m, n, k)), list(tiles(a, b))
+    maker, every_tile = _TileMaker(a, b, product, engines_for(m, n, k)), list(tiles(a, b))
     for index, tile in enumerate(every_tile):
         for share in maker.fill(tile):
             progress((index + share) / len(every_tile))
@@ -59,19 +62,18 @@ def product_of(a: Operand, b: Operand, with_peak: bool, progress: Progress) -> P
 
 
 @dataclass(frozen=True)
-class _Side:
-    """One operand of one tile."""
-
-    index: int
+class _TileOperand:
+    side: int  # A or B
     operand: Operand
     sizes: RowSizes
 
     @classmethod
-    def of(cls, index: int, operand: Operand, batches: slice, rows: slice) -> "_Side":
+    def of(cls, side: int, operand: Operand, batches: slice, rows: slice) -> "_TileOperand":
         part = operand.part(batches, rows, slice(0, operand.values.shape[2]))
-        return cls(index, part, RowSizes.empty(*part.values.shape[:2]))
+        return cls(side, part, RowSizes.empty(*part.values.shape[:2]))
 
     def measure(self, steps: list[slice]) -> None:
+        """Completes the sizes of its rows."""
         scratch = Scratch()
 
         def measure_piece(rows: slice) -> None:
@@ -85,7 +87,7 @@ class _Side:
         self,
         engine: Engine,
         step: slice,
-        witness: Callable[[slice, Floats], None] | None = None,
+        on_decoded: Callable[[slice, Floats], None] | None = None,
         measuring: bool = False,
         with_grid: bool = True,
     ) -> bool:
@@ -93,11 +95,11 @@ class _Side:
 
         def feed_piece(rows: slice) -> bool:
             part, sizes = self.operand.part(_ALL, rows, step), self.sizes.of(rows)
-            values = engine.room(self.index, rows, part.values.shape)
+            values = engine.room(self.side, rows, part.values.shape)
             load(part, values, sizes if measuring else None, with_grid)
-            if witness:
-                witness(rows, values)
-            return engine.put(Piece(self.index, rows, values, sizes))
+            if on_decoded:
+                on_decoded(rows, values)
+            return engine.put(Piece(self.side, rows, values, sizes))
 
         return all(in_threads(feed_piece, self._pieces(step)))
 
@@ -105,8 +107,8 @@ class _Side:
         return pieces((*self.operand.values.shape[:2], step.stop - step.start))
 
 
-class _Maker:
-    def __init__(self, a: Operand, b: Operand, product: Product, engines: list[Engine]) -> None:
+class _TileMaker:
+    def __init__(self, a: Operand, b: Operand, product: CertifiedSums, engines: list[Engine]) -> None:
         self._a, self._b, self._product, self._engines = a, b, product, engines
         self._stretches = k_stretches(a, b)
 
@@ -128,7 +130,7 @@ class _Maker:
 
     def _attempt(self, tile: Tile, used: set[str]) -> Generator[float, None, bool]:
         (batches, rows, columns), product = tile, self._product
-        a, b = _Side.of(A, self._a, batches, rows), _Side.of(B, self._b, batches, columns)
+        a, b = _TileOperand.of(A, self._a, batches, rows), _TileOperand.of(B, self._b, batches, columns)
         sums = product.sums[tile]
         wide, narrow = (a, b) if wide_side(a.operand, b.operand) == A else (b, a)
         narrow.measure(k_steps(self._a, self._b))
@@ -140,17 +142,17 @@ class _Maker:
                 used.add(engine.name)
                 yield step.stop / a.operand.values.shape[2]
             if product.peak is not None:
-                _raise_peak(product.peak, product.sums, tile)
+                _raise_peak(product.peak[tile], sums)
         product.a_rows.table[batches, rows] = a.sizes.table
         product.b_rows.table[batches, columns] = b.sizes.table
         return certificate.accepts(sums if wide is a else sums.swapaxes(1, 2), product.depth)
 
-    def _fed_engine(self, wide: _Side, narrow: _Side, step: slice, certificate: Certificate) -> Engine:
+    def _fed_engine(
+        self, wide: _TileOperand, narrow: _TileOperand, step: slice, certificate: Certificate
+    ) -> Engine:
         """The first engine that can hold this step. Those before it are dropped."""
-        parts = [
-            side.operand.part(_ALL, _ALL, step)
-            for side in sorted((wide, narrow), key=lambda side: side.index)
-        ]
+        a, b = (wide, narrow) if wide.side == A else (narrow, wide)
+        parts = a.operand.part(_ALL, _ALL, step), b.operand.part(_ALL, _ALL, step)
         engine = self._engines[0]
         engine.begin(*parts)
         kept = narrow.feed(engine, step, certificate.project)
@@ -165,23 +167,5 @@ class _Maker:
         return engine
 
 
-def _raise_peak(peak: Floats, sums: Floats, tile: Tile) -> None:
-    batches, rows, columns = tile
-
-    def raise_piece(piece: slice) -> None:
-        bounds = batches.start, batches.stop, rows.start + piece.start, rows.start + piece.stop
-        _raise(peak, sums, *bounds, columns.start, columns.stop)
-
-    in_threads(raise_piece, pieces(sums[tile].shape))
-
-
-@compiled
-def _raise(
-    peak: Floats, sums: Floats, first: int, last: int, top: int, bottom: int, left: int, right: int
-) -> None:
-    for batch in range(first, last):
-        for row in range(top, bottom):
-            peaks, totals = peak[batch, row, left:right], sums[batch, row, left:right]
-            for column in range(len(totals)):
-                size = abs(totals[column])
-                peaks[column] = size if size > peaks[column] else peaks[column]
+def _raise_peak(peak: Floats, sums: Floats) -> None:
+    in_threads(lambda rows: np.fmax(peak[:, rows], abs(sums[:, rows]), out=peak[:, rows]), pieces(sums.shape))

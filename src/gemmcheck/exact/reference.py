@@ -9,7 +9,7 @@ import numpy as np
 from gemmcheck.exact.blocks import k_steps, tiles
 from gemmcheck.exact.doubles import Rescaled, balanced
 from gemmcheck.exact.engines.float64 import Float64
-from gemmcheck.exact.product import Product, Progress, product_of
+from gemmcheck.exact.product import CertifiedSums, Progress, certified_sums
 from gemmcheck.exact.rows import nominal_squares
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.operation.graph import Index
@@ -52,6 +52,7 @@ class Reference:
     engine: str = Float64.name  # what made `sums`; several are joined by +
 
     def tensors(self) -> dict[str, Array]:
+        """Every field as named arrays, which `from_tensors` reads."""
         tensors: dict[str, Array] = {"sums": self.sums, "peak": self.peak}
         tensors["exact"] = np.asarray(self.exact, np.int8)
         tensors["engine"] = np.frombuffer(self.engine.encode(), np.int8)
@@ -70,8 +71,12 @@ class Reference:
         return cls(tensors["sums"], tensors["peak"], exact=bool(tensors["exact"]), engine=engine, **outers)
 
 
+def _unwatched(share: float) -> None:
+    pass
+
+
 def reference_of(a: Operand, b: Operand, progress: Progress | None = None) -> Reference:
-    """Certified, and exact wherever the sums fit 53 bits. `progress` is told the share that is done."""
+    """The certified sums, exact wherever they fit 53 bits. `progress` is told the share that is done."""
     progress = progress or _unwatched
     with np.errstate(all="ignore"):
         reference = (_double_reference if _has_doubles(a, b) else _reference)(a, b, progress)
@@ -84,7 +89,7 @@ def sums_of(a: Operand, b: Operand) -> Floats:
     if _has_doubles(a, b):
         return reference_of(a, b).sums
     with np.errstate(all="ignore"):
-        return product_of(a, b, False, _unwatched).sums
+        return certified_sums(a, b, False, _unwatched).sums
 
 
 def _has_doubles(a: Operand, b: Operand) -> bool:
@@ -100,16 +105,12 @@ def _has_doubles(a: Operand, b: Operand) -> bool:
 
 
 def _octaves(format: Format) -> float:
-    """The furthest that a value lies from 1."""
+    """The most powers of two by which a value differs from 1."""
     return max(math.log2(format.largest), -math.log2(format.smallest))
 
 
-def _unwatched(share: float) -> None:
-    pass
-
-
 def _reference(a: Operand, b: Operand, progress: Progress) -> Reference:
-    product, k = product_of(a, b, True, progress), a.values.shape[2]
+    product, k = certified_sums(a, b, True, progress), a.values.shape[2]
     a_rows, b_rows = product.a_rows, product.b_rows
     assert product.peak is not None
     spread = Outer.of_rows(a_rows.norm4, b_rows.norm4)
@@ -132,8 +133,8 @@ def _reference(a: Operand, b: Operand, progress: Progress) -> Reference:
     )
 
 
-def _relative_error(product: Product) -> float:
-    """Of a sum, relative to Σ|a·b|."""
+def _relative_error(product: CertifiedSums) -> float:
+    """The bound on a sum's rounding error, relative to Σ|a·b|."""
     return product.depth * _ROUNDOFF / (1 - product.depth * _ROUNDOFF)
 
 
@@ -141,10 +142,8 @@ def _exact_spread(a: Operand, b: Operand) -> Floats:
     squares = np.zeros((*a.values.shape[:2], b.values.shape[1]))
     for batches, rows, columns in tiles(a, b):
         for steps in k_steps(a, b):
-            x, y = (
-                nominal_squares(a.part(batches, rows, steps)),
-                nominal_squares(b.part(batches, columns, steps)),
-            )
+            x = nominal_squares(a.part(batches, rows, steps))
+            y = nominal_squares(b.part(batches, columns, steps))
             squares[batches, rows, columns] += x @ y.swapaxes(1, 2)
     return np.sqrt(squares, out=squares)
 
@@ -180,7 +179,7 @@ def _refined(sums: Floats, x: Rescaled, y: Rescaled, progress: Progress) -> tupl
     x_rest, y_rest = (replace(side, share="rest", bits=bits) for side in (x, y))
     total = np.zeros(sums.shape)
     for done, pair in enumerate([(x_leading, y_rest), (x_rest, y), (x_leading, y_leading)], 1):
-        product = product_of(*pair, False, lambda share, done=done: progress((done + share) / 4))  # type: ignore[misc]
+        product = certified_sums(*pair, False, lambda share, done=done: progress((done + share) / 4))  # type: ignore[misc]
         total += product.sums
     # The rest is 2k terms, each at most 2^-(bits + 1).
     return np.where(np.isfinite(sums), total, sums), _relative_error(product) * k * 2.0**-bits

@@ -55,7 +55,7 @@ def pack_along(array: Array, axis: int) -> Bytes:
 
 
 def unpack_along(packed: Bytes, format: Format, axis: int) -> Array:
-    """The inverse of `pack_along`."""
+    """The elements of lines that `pack_along` packed, one per item."""
     lines = np.moveaxis(packed, axis, -1)
     length, spare = divmod(lines.shape[-1] * 8, format.bits)
     if spare:

@@ -55,6 +55,7 @@ SCALE_LAYOUTS = {
 
 
 def scale_layout_named(name: str) -> ScaleLayout:
+    """The layout, in any case. Raises InputError for any other name."""
     if name.lower() not in SCALE_LAYOUTS:
         raise unknown_name("scale layout", name, SCALE_LAYOUTS)
     return SCALE_LAYOUTS[name.lower()]

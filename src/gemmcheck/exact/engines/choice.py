@@ -23,7 +23,7 @@ _GPU_DRIVERS = ("/dev/kfd", "/dev/nvidiactl", "/dev/dxg")
 
 
 def engines_for(m: int, n: int, k: int) -> list[Engine]:
-    """Each is used until it meets values that it cannot hold. The last holds any."""
+    """The engines in order. Each is used until it meets values that it cannot hold; the last holds any."""
     if name := os.environ.get(VARIABLE):
         if name not in _ENGINES:
             raise unknown_name(VARIABLE, name, _ENGINES)

@@ -20,11 +20,9 @@ class Direct(Engine):
 
     def begin(self, a: Operand, b: Operand) -> None:
         self._wide = wide_side(a, b)
-        wide, narrow = (
-            (a.values.shape, b.values.shape) if self._wide == A else (b.values.shape, a.values.shape)
-        )
-        self._narrow = self._scratch[0].shaped(narrow)
-        self._partial = self._scratch[1].shaped((*wide[:2], narrow[1]))
+        wide, narrow = (a.values, b.values) if self._wide == A else (b.values, a.values)
+        self._narrow = self._scratch[0].shaped(narrow.shape)
+        self._partial = self._scratch[1].shaped((*wide.shape[:2], narrow.shape[1]))
 
     def put(self, piece: Piece) -> bool:
         if piece.side == self._wide:

@@ -33,7 +33,7 @@ def pairs_between_carries(a_largest: float, b_largest: float) -> int:
 
 @compiled
 def pack(values: Floats, units: Floats, panels: Array) -> None:
-    """A word is two values, as multiples of their row's unit."""
+    """Writes rows into panels. A word is two values, as multiples of their row's unit."""
     line = np.zeros(2 * panels.shape[1], np.int16)
     for row in range(len(values)):
         inverse = 1 / units[row]
@@ -44,7 +44,7 @@ def pack(values: Floats, units: Floats, panels: Array) -> None:
             panels[panel, word, lane] = pair
 
 
-class _Tile:
+class _TileEmitter:
     """Writes the code that multiplies one panel by another, into `halves`: the sums' high and low bits."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -121,7 +121,7 @@ class _Tile:
 
 @intrinsic
 def _int16_tile(typing: Any, a: Any, b: Any, halves: Any, words: Any, period: Any) -> Any:
-    return types.void(a, b, halves, words, period), lambda *call: _Tile(*call).emit()
+    return types.void(a, b, halves, words, period), lambda *call: _TileEmitter(*call).emit()
 
 
 @compiled
