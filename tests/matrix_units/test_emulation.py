@@ -102,7 +102,7 @@ def test_inputs_of_any_layout_are_left_alone_and_share_one_compilation():
     for b in (a, frozen, np.asfortranarray(a), a.astype(np.float32)):
         np.testing.assert_array_equal(accumulate(a, b, HOPPER, BF16, BF16), frozen @ frozen.T)
     assert a.flags.writeable
-    assert [len(loop.signatures) for loop in (steps.gather, steps.multiply, steps.fold_t)] == [1, 1, 1]
+    assert [len(loop.signatures) for loop in (steps.gather, steps.multiply, steps.fold_aligned)] == [1, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.matrix_units import steps
-from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
+from gemmcheck.matrix_units.model import FP4_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
-from gemmcheck.tiling import round_up
+from gemmcheck.tiling import round_up, spans
 
 Singles = NDArray[np.float32]
 
@@ -19,7 +19,7 @@ _TILE_TERMS = 2**15  # two such tiles stay in a core's L2 cache
 
 
 @dataclass(frozen=True)
-class Factors:
+class RowPairs:
     """Two matrices whose rows are multiplied term by term: a product's elements, or their block scales."""
 
     a: Floats
@@ -43,19 +43,18 @@ class Lanes:
 
 
 def run_chains(
-    model: UnitModel, elements: Factors, scales: Factors | None, lanes: Lanes, length: int, initial: Singles
+    model: UnitModel, elements: RowPairs, scales: RowPairs | None, lanes: Lanes, length: int, initial: Singles
 ) -> Singles:
     """Each lane's running sum after `length` products."""
     running = initial.astype(np.float64)
     if model.flushes:
-        steps.narrow(running, *_grid(FORMATS["f32"], flushed=True))
+        _narrow(running, FORMATS["f32"], flushed=True)
     width = min(len(running), _LANES)
     granule = lcm(model.block, scales.span if scales else 1)
     depth = round_up(min(length, _TILE_TERMS // width), granule)
     space, scale_space = np.empty((2, 2, depth * width))
     work = np.empty((4, width))
-    for first in range(0, len(running), width):
-        part = slice(first, first + width)
+    for part in spans(len(running), width):
         element_tiles = _Tiles(elements, lanes[part], space)
         scale_tiles = _Tiles(scales, lanes[part], scale_space) if scales else None
         for offset in range(0, length, depth):
@@ -73,25 +72,21 @@ def run_chains(
     return running.astype(np.float32)
 
 
-def _flush_below(fmt: Format, flushed: bool) -> float:
-    return 2.0**fmt.min_exponent if flushed else 0.0
-
-
-def _grid(fmt: Format, flushed: bool) -> tuple[float, float, float]:
-    return 2.0**fmt.min_exponent, 2.0**-fmt.fraction_bits, _flush_below(fmt, flushed)
+def _narrow(values: Floats, format: Format, flushed: bool) -> None:
+    steps.narrow(values, format.smallest_normal, format.epsilon, format.smallest_normal if flushed else 0.0)
 
 
 class _Tiles:
     """The products of a group of lanes and their nominal exponents, a stretch of k at a time."""
 
-    def __init__(self, factors: Factors, lanes: Lanes, space: Floats) -> None:
+    def __init__(self, factors: RowPairs, lanes: Lanes, space: Floats) -> None:
         self._factors, self._space = factors, space
         columns, starts = factors.a.shape[1], lanes.starts // factors.span
         self._sides = (
             (factors.a.reshape(-1), lanes.a_rows * columns + starts, factors.a_format),
             (factors.b.reshape(-1), lanes.b_rows * columns + starts, factors.b_format),
         )
-        self._normals = 2.0**factors.a_format.min_exponent, 2.0**factors.b_format.min_exponent
+        self._normals = factors.a_format.smallest_normal, factors.b_format.smallest_normal
         self._width = len(starts)
 
     def at(self, offset: int, count: int, padded: int) -> tuple[Floats, Floats]:
@@ -99,17 +94,17 @@ class _Tiles:
         span, flushed = self._factors.span, self._factors.flushed
         flats = self._space[:, : padded // span * self._width]
         tiles = flats.reshape(2, -1, self._width)
-        for side, (values, firsts, fmt) in enumerate(self._sides):
+        for side, (values, firsts, format) in enumerate(self._sides):
             steps.gather(values, firsts, offset // span, -(-count // span), tiles[side])
-            if flushed or fmt.name == "tf32":
-                steps.narrow(flats[side], *_grid(fmt, flushed))
+            if flushed or format.name == "tf32":
+                _narrow(flats[side], format, flushed)
         steps.multiply(flats[0], flats[1], *self._normals)
         return tiles[0], tiles[1]
 
 
 def _group_sums(products: Floats) -> tuple[Floats, Floats]:
     """Rule G's terms before scaling: exact sums, of nominal exponent 0."""
-    sums = products.reshape(-1, G_GROUP, products.shape[1]).sum(axis=1)
+    sums = products.reshape(-1, FP4_GROUP, products.shape[1]).sum(axis=1)
     return sums, (sums != 0).astype(np.float64)
 
 
@@ -119,28 +114,29 @@ def _scale(tile: Floats, factors: Floats) -> None:
 
 
 def _fold(model: UnitModel, terms: Floats, exponents: Floats, running: Floats, work: Floats) -> None:
-    flush_below = _flush_below(FORMATS["f32"], model.flushes)
+    flush_below = FORMATS["f32"].smallest_normal if model.flushes else 0.0
     cuts = (model.product_cut, 2.0**-model.result_bits, model.rounding == "nearest", flush_below)
     match model.rule:
         case Rule.ALIGN_AND_TRUNCATE:
-            steps.fold_t(terms, exponents, running, work, model.block, *cuts)
+            steps.fold_aligned(terms, exponents, running, work, model.block, *cuts)
         case Rule.FP4_GROUPS:
-            steps.fold_t(terms, exponents, running, work, model.block // G_GROUP, *cuts)
+            steps.fold_aligned(terms, exponents, running, work, model.block // FP4_GROUP, *cuts)
         case Rule.FP8_AS_F16:
             # Instructions start from zero, so each is a lane of its own; then they are added one by one.
             sums = np.zeros(terms.size // model.block)
-            steps.fold_t(_h_order(terms), _h_order(exponents), sums, np.empty((2, len(sums))), 16, *cuts)
+            work = np.empty((2, len(sums)))
+            steps.fold_aligned(_in_halves(terms), _in_halves(exponents), sums, work, 16, *cuts)
             steps.add_in_order(sums.reshape(-1, len(running)), running, flush_below)
         case Rule.CDNA3 | Rule.CDNA3_FP8:
             ways = 2 if model.rule == Rule.CDNA3_FP8 else 1
-            steps.fold_d(terms, exponents, running, work, model.block, ways, flush_below)
+            steps.fold_cdna3(terms, exponents, running, work, model.block, ways, flush_below)
         case Rule.PAIRWISE:
-            steps.fold_p(terms, running, model.block)
+            steps.fold_pairwise(terms, running, model.block)
         case Rule.EXACT_BLOCK:
-            steps.fold_x(terms, running, work, model.block, flush_below)
+            steps.fold_exact(terms, running, work, model.block, flush_below)
 
 
-def _h_order(tile: Floats) -> Floats:
+def _in_halves(tile: Floats) -> Floats:
     """[32, instructions × lanes], with the products whose index mod 4 is below 2 first."""
     by_index = tile.reshape(-1, 8, 2, 2, tile.shape[1])
     return np.ascontiguousarray(by_index.transpose(2, 1, 3, 0, 4)).reshape(32, -1)

@@ -1,17 +1,17 @@
 """Dot products as a matrix unit computes them, bit for bit, with block scales, promotion and split-k."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import gcd, lcm
 
 import numpy as np
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
-from gemmcheck.matrix_units.chains import Factors, Lanes, Singles, run_chains
-from gemmcheck.matrix_units.model import G_GROUP, Rule, UnitModel
+from gemmcheck.matrix_units.chains import Lanes, RowPairs, Singles, run_chains
+from gemmcheck.matrix_units.model import FP4_GROUP, Rule, UnitModel
 from gemmcheck.matrix_units.steps import Indices
-from gemmcheck.tiling import round_up
+from gemmcheck.tiling import round_up, spans
 
 _CHAINS_AT_ONCE = 2**16  # bounds the memory for lanes and their partial sums
 _NVIDIA_NAN = np.uint32(0x7FFFFFFF).view(np.float32)
@@ -30,37 +30,33 @@ def accumulate(
     scale_format: Format | None = None,
     block: int | None = None,
     splits: int = 1,
+    paired: bool = False,
 ) -> Singles:
     """c + a @ b.T as float32 [m, n], for unscaled a [m, k] and b [n, k] whose values lie in their formats.
 
     Scales are [rows, ceil(k / block)]. Those of 8 bits enter the unit; wider ones multiply each block's sum
     in fp32. `splits` cuts k into runs of whole steps and scale blocks, whose sums are added in order.
+    If `paired`, row i of a meets only row i of b, and the result is [m].
     """
-    elements = _elements(a, b, model, a_format, b_format)
-    job = _Job.of(model, elements, _scales(elements, a_scale, b_scale, scale_format, block), splits)
-    return job.outputs((len(a), len(b)), c, lambda flat: np.divmod(flat, len(b)))
-
-
-def accumulate_pairs(
-    a: Floats,
-    b: Floats,
-    model: UnitModel,
-    a_format: Format,
-    b_format: Format,
-    *,
-    c: Array | None = None,
-    a_scale: Floats | None = None,
-    b_scale: Floats | None = None,
-    scale_format: Format | None = None,
-    block: int | None = None,
-    splits: int = 1,
-) -> Singles:
-    """As `accumulate`, but only row i of a with row i of b: float32 [p], for a and b of shape [p, k]."""
-    if a.shape != b.shape:
+    if paired and a.shape != b.shape:
         raise InputError(f"paired rows need one shape, not {a.shape} and {b.shape}")
     elements = _elements(a, b, model, a_format, b_format)
-    job = _Job.of(model, elements, _scales(elements, a_scale, b_scale, scale_format, block), splits)
-    return job.outputs((len(a),), c, lambda flat: (flat, flat))
+    plan = _Plan.of(model, elements, _scales(elements, a_scale, b_scale, scale_format, block), splits)
+    result = np.zeros((len(a),) if paired else (len(a), len(b)), np.float32)
+    if c is not None and c.shape != result.shape:
+        raise InputError(f"c must have the result's shape {result.shape}, not {c.shape}")
+    with np.errstate(all="ignore"):
+        if c is not None:
+            result[...] = c
+        flat = result.reshape(-1)
+        for part in spans(flat.size, plan.outputs_at_once):
+            outputs = np.arange(part.start, part.stop, dtype=np.int64)
+            a_rows, b_rows = (outputs, outputs) if paired else np.divmod(outputs, len(b))
+            plan.add_products(a_rows, b_rows, flat[part])
+    return result
+
+
+accumulate_pairs = partial(accumulate, paired=True)
 
 
 def _plain(values: Array) -> Floats:
@@ -70,24 +66,28 @@ def _plain(values: Array) -> Floats:
     return view
 
 
-def _elements(a: Floats, b: Floats, model: UnitModel, a_format: Format, b_format: Format) -> Factors:
+def _elements(a: Floats, b: Floats, model: UnitModel, a_format: Format, b_format: Format) -> RowPairs:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise InputError(f"a and b must be [rows, k] with the same k, not {a.shape} and {b.shape}")
     widest = {Rule.FP4_GROUPS: 4, Rule.FP8_AS_F16: 8}.get(model.rule, 32)
-    for fmt in (a_format, b_format):
-        if fmt.kind != "float" or fmt.bits > widest:
-            raise InputError(f"{model} multiplies floats of at most {widest} bits, not {fmt.name}")
+    for format in (a_format, b_format):
+        if format.kind != "float" or format.bits > widest:
+            raise InputError(f"{model} multiplies floats of at most {widest} bits, not {format.name}")
     if model.rule == Rule.FP8_AS_F16:
         a_format = b_format = FORMATS["f16"]
-    return Factors(_plain(a), _plain(b), a_format, b_format, flushed=model.flushes)
+    return RowPairs(_plain(a), _plain(b), a_format, b_format, flushed=model.flushes)
 
 
 def _scales(
-    elements: Factors, a_scale: Floats | None, b_scale: Floats | None, fmt: Format | None, block: int | None
-) -> Factors | None:
+    elements: RowPairs,
+    a_scale: Floats | None,
+    b_scale: Floats | None,
+    format: Format | None,
+    block: int | None,
+) -> RowPairs | None:
     if a_scale is None and b_scale is None:
         return None
-    if fmt is None or block is None or block < 1:
+    if format is None or block is None or block < 1:
         raise InputError("block scales need a scale format and a positive block length")
     both = []
     for name, scale, values in (("a_scale", a_scale, elements.a), ("b_scale", b_scale, elements.b)):
@@ -95,28 +95,22 @@ def _scales(
         if scale is not None and scale.shape != shape:
             raise InputError(f"{name} must have shape {shape} for blocks of {block}, not {scale.shape}")
         both.append(_plain(np.ones(shape) if scale is None else scale))
-    return Factors(both[0], both[1], fmt, fmt, span=block)
-
-
-def _finer(scales: Factors, span: int) -> Factors:
-    """The same scales with a column every `span` products."""
-    a, b = (_plain(np.repeat(side, scales.span // span, axis=1)) for side in (scales.a, scales.b))
-    return Factors(a, b, scales.a_format, scales.b_format, span)
+    return RowPairs(both[0], both[1], format, format, span=block)
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Plan:
     """How k is cut: into splits, and each split into chains that are promoted to an fp32 sum."""
 
     model: UnitModel
-    elements: Factors
-    unit_scales: Factors | None
-    promotion_scales: Factors | None
+    elements: RowPairs
+    unit_scales: RowPairs | None
+    promotion_scales: RowPairs | None
     split_length: int
     chain_length: int | None  # None if a split is one chain, which then starts from c
 
     @classmethod
-    def of(cls, model: UnitModel, elements: Factors, scales: Factors | None, splits: int) -> "_Job":
+    def of(cls, model: UnitModel, elements: RowPairs, scales: RowPairs | None, splits: int) -> "_Plan":
         if splits < 1:
             raise InputError(f"splits must be at least 1, not {splits}")
         share = max(-(-elements.a.shape[1] // splits), 1)
@@ -126,37 +120,28 @@ class _Job:
         shared_span = gcd(scales.span, model.promote_every or 0)
         if scales.a_format.bits > 8:
             return cls(model, elements, None, scales, split_length, shared_span)
-        if model.rule == Rule.FP4_GROUPS and scales.span % G_GROUP:
-            raise InputError(f"{model} needs scale blocks that are multiples of {G_GROUP}, not {scales.span}")
+        if model.rule == Rule.FP4_GROUPS and scales.span % FP4_GROUP:
+            raise InputError(
+                f"{model} needs scale blocks that are multiples of {FP4_GROUP}, not {scales.span}"
+            )
         if (span := gcd(shared_span, 128)) != scales.span:
-            scales = _finer(scales, span)
+            a, b = (_plain(side.repeat(scales.span // span, axis=1)) for side in (scales.a, scales.b))
+            scales = replace(scales, a=a, b=b, span=span)
         return cls(model, elements, scales, None, split_length, model.promote_every)
 
-    def outputs(
-        self, shape: tuple[int, ...], c: Array | None, rows_of: Callable[[Indices], tuple[Indices, Indices]]
-    ) -> Singles:
-        """Every output; `rows_of` tells the rows of a and b that belong to flat output indices."""
-        if c is not None and c.shape != shape:
-            raise InputError(f"c must have the result's shape {shape}, not {c.shape}")
-        k = self.elements.a.shape[1]
+    @property
+    def outputs_at_once(self) -> int:
         chains = -(-self.split_length // (self.chain_length or self.split_length))
-        at_once = max(_CHAINS_AT_ONCE // chains, 1)
-        result = np.zeros(shape, np.float32)
-        flat = result.reshape(-1)
-        with np.errstate(all="ignore"):
-            if c is not None:
-                result[...] = c
-            for first in range(0, flat.size, at_once):
-                sums = flat[first : first + at_once]
-                a_rows, b_rows = rows_of(np.arange(first, first + len(sums), dtype=np.int64))
-                for start in range(0, k, self.split_length):
-                    stop = min(start + self.split_length, k)
-                    if start == 0:
-                        sums[:] = self._split(a_rows, b_rows, start, stop, sums)
-                    else:
-                        sums += self._split(a_rows, b_rows, start, stop, np.zeros_like(sums))
-                sums[np.isnan(sums)] = _NVIDIA_NAN if self.model.aligns_to_sum else np.nan
-        return result
+        return max(_CHAINS_AT_ONCE // chains, 1)
+
+    def add_products(self, a_rows: Indices, b_rows: Indices, sums: Singles) -> None:
+        """Adds to each sum the dot product of its two rows."""
+        for split in spans(self.elements.a.shape[1], self.split_length):
+            if split.start == 0:
+                sums[:] = self._split(a_rows, b_rows, split.start, split.stop, sums)
+            else:
+                sums += self._split(a_rows, b_rows, split.start, split.stop, np.zeros_like(sums))
+        sums[np.isnan(sums)] = _NVIDIA_NAN if self.model.aligns_to_sum else np.nan
 
     def _split(self, a_rows: Indices, b_rows: Indices, start: int, stop: int, initial: Singles) -> Singles:
         if self.chain_length is None:

@@ -23,7 +23,7 @@ class Rule(StrEnum):
     EXACT_BLOCK = "X"
 
 
-G_GROUP = 16  # products that rule G sums exactly before it scales and aligns them
+FP4_GROUP = 16  # products that rule G sums exactly before it scales and aligns them
 CDNA3_ALIGNMENT_BITS = 24
 # Within these two limits a step's aligned terms add up exactly in float64, which the emulator relies on.
 MAX_BLOCK = 128

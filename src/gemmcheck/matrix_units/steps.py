@@ -4,8 +4,6 @@ A tile is float64 [terms, lanes], one lane per chain, so that every inner loop r
 Products of two inputs, and a step's aligned sum, are exact in float64. An exponent e is held as 2^e,
 and the exponent of a zero as 0. Infinities and NaNs need no cases of their own: float64 propagates them.
 Indices are unsigned where that spares Numba's test for negative ones.
-
-Everything here shares helpers, so it shares a file: see `gemmcheck.jit.compiled`.
 """
 
 import numpy as np
@@ -79,7 +77,7 @@ def multiply(a: Floats, b: Floats, a_normal: float, b_normal: float) -> None:
 
 
 @compiled
-def fold_t(
+def fold_aligned(
     terms: Floats,
     exponents: Floats,
     running: Floats,
@@ -129,7 +127,7 @@ def _down(x: float, quantum: float) -> float:
 
 
 @compiled
-def fold_d(
+def fold_cdna3(
     terms: Floats, exponents: Floats, running: Floats, work: Floats, block: int, ways: int, flush_below: float
 ) -> None:
     """Rule D, or with ways = 2 (even and odd products summed apart) rule D8."""
@@ -165,7 +163,7 @@ def fold_d(
 
 
 @compiled
-def fold_p(terms: Floats, running: Floats, block: int) -> None:
+def fold_pairwise(terms: Floats, running: Floats, block: int) -> None:
     """Rule P. Overwrites `terms`."""
     lanes = len(running)
     for step in range(len(terms) // block):
@@ -202,7 +200,7 @@ def _to_odd(high: float, low: float) -> float:
 
 
 @compiled
-def fold_x(terms: Floats, running: Floats, work: Floats, block: int, flush_below: float) -> None:
+def fold_exact(terms: Floats, running: Floats, work: Floats, block: int, flush_below: float) -> None:
     """Rule X. Overwrites `terms`.
 
     A step's terms become a nonoverlapping expansion of their sum (Shewchuk, 1997), exact over any range.

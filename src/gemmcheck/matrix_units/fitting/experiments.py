@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.formats.rounding import round_to
-from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, Side, Trial
+from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, ProbeTrial, Side
 
 Mask = NDArray[np.bool_]
 
@@ -70,15 +70,15 @@ class _Pattern:
     large_blocks: Mask
 
 
-def run(black_box: BlackBox, inputs: Inputs, launch: ProbeGemm, rng: Generator) -> list[Trial]:
-    """A trial per window."""
+def run(black_box: BlackBox, inputs: Inputs, launch: ProbeGemm, rng: Generator) -> list[ProbeTrial]:
+    """Launches the GEMM on crafted operands, and returns a trial for each window."""
     patterns = list(_patterns(launch.k, inputs.span, rng))
     a = _side(inputs, patterns, [w for w in launch.windows for _ in range(launch.band)], rng)
     b = _side(inputs, patterns, [None] * launch.columns, rng)
     d = black_box(a, b)
     bands = (slice(first, first + launch.band) for first in range(0, len(d), launch.band))
     return [
-        Trial(inputs, a.rows(band), b, d[band], window.stop or launch.k)
+        ProbeTrial(inputs, a.rows(band), b, d[band], window.stop or launch.k)
         for band, window in zip(bands, launch.windows, strict=True)
     ]
 
@@ -113,7 +113,7 @@ def _side(
     elements = round_to(np.array(values), inputs.element, "toward_zero") + 0.0  # fnuz has no -0
     if inputs.scale is None:
         return Side(elements)
-    normal = np.maximum(scales, 2.0**inputs.scale.min_exponent)
+    normal = np.maximum(scales, inputs.scale.smallest_normal)
     return Side(elements, round_to(normal, inputs.scale, "toward_zero"))
 
 

@@ -75,6 +75,7 @@ PARAMETERS: tuple[Parameter, ...] = (_subnormals, _promotion, _block, _result, _
 
 
 def varied(model: UnitModel, parameter: Parameter, reach: int, inputs: Inputs) -> Iterator[UnitModel]:
+    """The model with each valid setting of one parameter."""
     return _changed(model, parameter(model, reach), inputs)
 
 

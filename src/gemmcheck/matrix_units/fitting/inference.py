@@ -8,7 +8,7 @@ import numpy as np
 from gemmcheck.matrix_units.fitting.experiments import CRAFTED, FRESH, run
 from gemmcheck.matrix_units.fitting.family import neighbours
 from gemmcheck.matrix_units.fitting.search import fit
-from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, Trial
+from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, ProbeTrial
 from gemmcheck.matrix_units.model import MAX_ALIGNMENT_BITS, Rule, UnitModel
 
 _MOST_CONFIRMATIONS = 3
@@ -34,7 +34,10 @@ class NoFit:
 
 
 def infer(black_box: BlackBox, inputs: Inputs, seed: int = 0) -> Fit | NoFit:
-    """A failed confirmation joins the evidence, and the revised model has to pass a new one."""
+    """The model that gives the black box's outputs, or else how far they are from the exact product.
+
+    A failed confirmation joins the evidence, and the revised model has to pass a new one.
+    """
     rng = np.random.default_rng(seed)
     trials = [trial for launch in CRAFTED for trial in run(black_box, inputs, launch, rng)]
     model = None
@@ -52,21 +55,21 @@ def infer(black_box: BlackBox, inputs: Inputs, seed: int = 0) -> Fit | NoFit:
     return _no_fit(trials)
 
 
-def _gives(model: UnitModel, trials: Sequence[Trial]) -> bool:
+def _gives(model: UnitModel, trials: Sequence[ProbeTrial]) -> bool:
     return not any(trial.missed_by(model).any() for trial in trials)
 
 
-def _are_exact(trials: Sequence[Trial], flushes: bool) -> bool:
+def _are_exact(trials: Sequence[ProbeTrial], flushes: bool) -> bool:
     """Whether rounding every addition to nearest, and rounding it toward zero, both give them."""
     chains = (UnitModel(Rule.EXACT_BLOCK, 1), UnitModel(Rule.ALIGN_AND_TRUNCATE, 1, MAX_ALIGNMENT_BITS))
     return all(_gives(replace(chain, flush_subnormals=flushes), trials) for chain in chains)
 
 
-def _outputs(trials: Sequence[Trial]) -> int:
+def _outputs(trials: Sequence[ProbeTrial]) -> int:
     return sum(trial.d.size for trial in trials)
 
 
-def _no_fit(trials: Sequence[Trial]) -> NoFit:
+def _no_fit(trials: Sequence[ProbeTrial]) -> NoFit:
     errors = np.concatenate([trial.relative_errors().ravel() for trial in trials])
     finite = errors[np.isfinite(errors)]
     rms = np.sqrt(np.sum(finite**2) / max(len(finite), 1))

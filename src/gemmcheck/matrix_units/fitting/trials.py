@@ -1,14 +1,15 @@
 """What goes into a GEMM under study, what came out, and what a model says should have."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gemmcheck.formats.catalog import Floats, Format
 from gemmcheck.matrix_units.chains import Singles
-from gemmcheck.matrix_units.emulation import accumulate, accumulate_pairs
+from gemmcheck.matrix_units.emulation import accumulate
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.matrix_units.steps import Indices
 
@@ -40,7 +41,7 @@ BlackBox = Callable[[Side, Side], Singles]  # A and B to A @ B.T
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProbeTrial:
     """Observed dot products: of every row of `a` with every row of `b` or, if `d` is flat, pair by pair."""
 
     inputs: Inputs
@@ -55,13 +56,13 @@ class Trial:
         return emulated(model, self.inputs, a, b, paired=self.d.ndim == 1)
 
     def missed_by(self, model: UnitModel) -> NDArray[np.bool_]:
-        """The sign of a zero is not compared, since an epilogue that adds nothing may change it."""
+        """Where the model's outputs differ. Not in the sign of a zero, which an epilogue may change."""
         return np.asarray(self.predicted(model) != self.d)
 
-    def pairs(self, chosen: Indices) -> "Trial":
+    def pairs(self, chosen: Indices) -> "ProbeTrial":
         """The outputs at these flat indices."""
         rows, columns = np.divmod(chosen, self.d.shape[1])
-        return Trial(self.inputs, self.a.rows(rows), self.b.rows(columns), self.d[rows, columns], self.reach)
+        return replace(self, a=self.a.rows(rows), b=self.b.rows(columns), d=self.d[rows, columns])
 
     def relative_errors(self) -> Floats:
         """Each output's distance from the float64 product, over the sum of its products' magnitudes."""
@@ -74,14 +75,6 @@ class Trial:
 
 
 def emulated(model: UnitModel, inputs: Inputs, a: Side, b: Side, paired: bool = False) -> Singles:
-    return (accumulate_pairs if paired else accumulate)(
-        a.values,
-        b.values,
-        model,
-        inputs.element,
-        inputs.element,
-        a_scale=a.scales,
-        b_scale=b.scales,
-        scale_format=inputs.scale,
-        block=inputs.span,
-    )
+    """A @ B.T as the model computes it or, if `paired`, only its diagonal."""
+    emulate = partial(accumulate, a.values, b.values, model, inputs.element, inputs.element, paired=paired)
+    return emulate(a_scale=a.scales, b_scale=b.scales, scale_format=inputs.scale, block=inputs.span)
