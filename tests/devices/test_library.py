@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -8,11 +7,10 @@ from typing import get_args
 
 import pytest
 
-from gemmcheck.devices import library
+from gemmcheck.devices import library, schema
 from gemmcheck.devices.audit import audit
 from gemmcheck.devices.library import SHIPPED, SHIPPED_HASHES, device_files, find_device, load_device
 from gemmcheck.devices.matrix import MODEL_FIELDS, operands_of
-from gemmcheck.devices.schema import SCHEMA_FILE
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.matrix_units.model import Rounding, Rule, UnitModel
@@ -202,7 +200,7 @@ def test_the_reader_applies_defaults_and_types(save, toy, core):
     toy["MemorySubsystem"]["MemoryTypes"]["Cache"] = {"MaxMemoryBandwidth": 5}
     hierarchy = load_device(save(toy)).hierarchy
     unit, cache = hierarchy.units["Core"], hierarchy.memories["Cache"]
-    read = (unit.size, unit.total, unit.clock_mhz, unit.performance.throughput[0].rate, cache.bandwidth_gbs)
+    read = (unit.size, unit.total, unit.clock_mhz, unit.throughput[0].rate, cache.bandwidth_gbs)
     assert repr(read) == "(1, 10, 1500.0, 100.0, 5.0)"
     assert cache.size_kib is None
 
@@ -215,10 +213,10 @@ def test_a_unit_under_two_parents_is_counted_under_both(save, toy, chip, core):
 
 
 def test_the_schema_agrees_with_the_code():
-    definitions = json.loads(SCHEMA_FILE.read_bytes())["$defs"]
+    definitions = schema._validator().schema["$defs"]
     elements = {element for element, _ in operands_of(definitions["formats"]["items"]["enum"])}
     assert elements == {name for name, row in FORMATS.items() if row.kind != "scale"}
     keys = definitions["matrixUnit"]["properties"]
     assert set(MODEL_FIELDS.values()) == {field.name for field in fields(UnitModel)}
     assert set(MODEL_FIELDS) <= set(keys)
-    assert (keys["Rule"]["enum"], keys["Rounding"]["enum"]) == ([*get_args(Rule)], [*get_args(Rounding)])
+    assert (keys["Rule"]["enum"], keys["Rounding"]["enum"]) == (list(Rule), [*get_args(Rounding)])

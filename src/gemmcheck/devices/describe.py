@@ -9,6 +9,7 @@ from gemmcheck.devices.matrix import UnitEntry
 
 
 def describe(device: Device) -> Iterator[str]:
+    """The lines of `gemmcheck devices show`."""
     hierarchy = device.hierarchy
     yield f"{device.name} ({', '.join((device.key, *device.aliases))})"
     yield f"File: {device.path}"
@@ -45,7 +46,7 @@ def _tree(hierarchy: Hierarchy) -> Iterator[str]:
         if name in opened:
             continue
         opened.add(name)
-        yield from (f"{indent}  - {_rate(rate)}" for rate in unit.performance.throughput)
+        yield from (f"{indent}  - {_rate(rate)}" for rate in unit.throughput)
         yield from (f"{indent}  - {key}{_memory(hierarchy.memories[key], 1)}" for key in unit.memories)
         waiting += [(subunit, depth + 1) for subunit in reversed(unit.subunits)]
 
@@ -61,16 +62,15 @@ def _totals(hierarchy: Hierarchy) -> Iterator[str]:
 
 def _peaks(device: Device) -> Iterator[str]:
     scaled = {element for element, _, _ in device.block_scaled}
-    for name, block_scaled in sorted(
-        [(name, False) for name in device.formats] + [(n, True) for n in scaled]
-    ):
+    inputs = [(name, False) for name in device.formats] + [(name, True) for name in scaled]
+    for name, block_scaled in sorted(inputs):
         if peak := device.peak_flops(name, block_scaled):
             unit = "TOP/s" if name.startswith("i") else "TFLOP/s"
             yield f"{name}{', block-scaled' if block_scaled else ''}: {peak / 1e12:g} {unit}"
 
 
 def _details(unit: Unit) -> str:
-    clock = unit.performance.clock_mhz
+    clock = unit.own_clock_mhz
     return (f", size {unit.size}" if unit.size > 1 else "") + (f", {clock:g} MHz" if clock else "")
 
 

@@ -39,10 +39,6 @@ class Device:
 
     def peak(self, format: str, block_scaled: bool = False) -> Peak | None:
         """That peak, with the name of the figure that gives it."""
-        return self._peaks.get(self.peak_precision(format, block_scaled) or "")
-
-    def peak_precision(self, format: str, block_scaled: bool = False) -> str | None:
-        """The Precision under which the device's file lists that peak."""
         family = FORMATS[format].precision
         if block_scaled and any(element == format for element, _, _ in self.block_scaled):
             precisions = [f"MX{family}", f"NV{family}"]
@@ -50,7 +46,7 @@ class Device:
             precisions = [format.upper(), f"{family}"]
         else:
             return None
-        return next((precision for precision in precisions if precision in self._peaks), None)
+        return next((self._peaks[precision] for precision in precisions if precision in self._peaks), None)
 
     @cached_property
     def _peaks(self) -> dict[str, Peak | None]:

@@ -53,7 +53,7 @@ def key_of(path: Path) -> str | None:
 
 
 def identity(path: Path) -> str:
-    """What two files for the same device have in common."""
+    """The name that two files for the same device have in common."""
     return fold(key_of(path) or path.stem)
 
 
@@ -70,4 +70,5 @@ def member(value: Json, kind: type, *keys: str) -> Json:
 
 
 def strings(value: Json, key: str) -> list[str]:
+    """The strings in the list under that key, whatever an unvalidated document has there."""
     return [item for item in member(value, list, key) if isinstance(item, str)]

@@ -10,7 +10,7 @@ from gemmcheck.devices.finding import Json
 
 UNITS = ("CoreSubsystem", "UnitTypes")
 MEMORIES = ("MemorySubsystem", "MemoryTypes")
-Number = TypeVar("Number", int, float)
+_Number = TypeVar("_Number", int, float)
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,9 @@ class Throughput:
 
 
 @dataclass(frozen=True)
-class Performance:
-    """Of one instance of a unit or memory."""
-
-    clock_mhz: float | None
-    lane_bits: int | None
-    transfer_gts: float | None
-    latency_cycles: float | None
-    throughput: tuple[Throughput, ...]
-
-
-@dataclass(frozen=True)
 class MemoryType:
     size_kib: int | None
     bandwidth_gbs: float | None
-    bus_bits: int | None
-    performance: Performance
 
 
 @dataclass(frozen=True)
@@ -63,10 +50,11 @@ class Unit:
     count: int  # per parent
     total: int  # per chip: the counts multiplied out
     size: int
+    own_clock_mhz: float | None
     clock_mhz: float | None  # its own, or else that of the nearest unit above it
     subunits: tuple[str, ...]
     memories: tuple[str, ...]
-    performance: Performance
+    throughput: tuple[Throughput, ...]  # of one instance
 
 
 @dataclass(frozen=True)
@@ -85,26 +73,10 @@ class Hierarchy:
 def read_hierarchy(document: Json) -> Hierarchy:
     core = document.get("CoreSubsystem", {})
     memories = {
-        name: MemoryType(
-            _optional(int, entry, "Size"),
-            _optional(float, entry, "MaxMemoryBandwidth"),
-            _optional(int, entry, "maxBusWidth"),
-            read_performance(entry),
-        )
+        name: MemoryType(_optional(int, entry, "Size"), _optional(float, entry, "MaxMemoryBandwidth"))
         for name, entry in member(document, dict, *MEMORIES).items()
     }
     return Hierarchy(core.get("ChipType"), core.get("CoreType"), _units(core.get("UnitTypes", {})), memories)
-
-
-def read_performance(entry: Json) -> Performance:
-    block = entry.get("Performance", {})
-    return Performance(
-        _optional(float, block, "ClockRate"),
-        _optional(int, block, "LaneWidth"),
-        _optional(float, block, "TransferRate"),
-        _optional(float, block, "Latency"),
-        tuple(map(read_throughput, block.get("Throughput", ()))),
-    )
 
 
 def read_throughput(row: Json) -> Throughput:
@@ -120,18 +92,20 @@ def _units(entries: Json) -> dict[str, Unit]:
     units: dict[str, Unit] = {}
     for name in TopologicalSorter(parents).static_order():
         entry, above = entries[name], [units[parent] for parent in parents[name]]
-        count, performance = int(entry["Count"]), read_performance(entry)
+        count, performance = int(entry["Count"]), entry.get("Performance", {})
+        own_clock = _optional(float, performance, "ClockRate")
         units[name] = Unit(
             count=count,
             total=count * (sum(parent.total for parent in above) or 1),
             size=int(entry.get("Size", 1)),
-            clock_mhz=performance.clock_mhz or (above[0].clock_mhz if above else None),
+            own_clock_mhz=own_clock,
+            clock_mhz=own_clock or (above[0].clock_mhz if above else None),
             subunits=tuple(entry.get("Subunits", ())),
             memories=tuple(entry.get("Memory", ())),
-            performance=performance,
+            throughput=tuple(map(read_throughput, performance.get("Throughput", ()))),
         )
     return units
 
 
-def _optional(kind: type[Number], entry: Json, key: str) -> Number | None:
+def _optional(kind: type[_Number], entry: Json, key: str) -> _Number | None:
     return kind(entry[key]) if key in entry else None

@@ -36,7 +36,7 @@ def schema_faults(document: Json) -> Iterator[Fault]:
         yield from _explain(tuple(error.absolute_path), error)
 
 
-def nearest(name: str, valid: Iterable[str], likeness: float = 0.7) -> str | None:
+def _nearest(name: str, valid: Iterable[str], likeness: float = 0.7) -> str | None:
     """The valid name that was probably meant."""
     meanings = {spelling: choice for choice in reversed([*valid]) for spelling in _spellings(choice)}
     near = get_close_matches(name[:80].lower(), meanings, n=1, cutoff=likeness)
@@ -51,8 +51,9 @@ def _spellings(choice: str) -> list[str]:
 
 
 def choice_fix(name: object, valid: Iterable[str], likeness: float = 0.7) -> str:
+    """The fix for a name that is not valid: the one that was probably meant, or else the choices."""
     choices = list(valid)
-    if meant := nearest(str(name), choices, likeness):
+    if meant := _nearest(str(name), choices, likeness):
         return f"write {shown(meant)}"
     return f"use one of {', '.join(choices[:40])}" if choices else "remove it"
 
@@ -75,11 +76,11 @@ def _explain(location: Location, error: Json) -> Iterator[Fault]:
             if key not in known:
                 yield (*location, key), UNKNOWN_KEY, choice_fix(key, known)
     elif keyword in ("required", "dependentRequired"):
-        needed = (
-            rule if keyword == "required" else [k for given in rule if given in value for k in rule[given]]
-        )
+        needed = rule
+        if keyword == "dependentRequired":
+            needed = [key for given in rule if given in value for key in rule[given]]
         known = error.schema["properties"]
-        misspelt = {nearest(key, known) for key in value if key not in known}
+        misspelt = {_nearest(key, known) for key in value if key not in known}
         for key in needed:
             if key not in value and key not in misspelt:
                 yield (*location, key), "missing", f"add {shown(key)}"

@@ -5,15 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gemmcheck.devices.content import model_faults, placeholder_faults, reference_faults
-from gemmcheck.devices.document import (
-    fold,
-    identity,
-    key_of,
-    member,
-    read_document,
-    repeated_keys,
-    strings,
-)
+from gemmcheck.devices.document import fold, identity, key_of, member, read_document, repeated_keys, strings
 from gemmcheck.devices.finding import Fault, FaultError, Finding, Json, Location, finding_in, shown, walk
 from gemmcheck.devices.legacy import legacy_faults
 from gemmcheck.devices.schema import UNKNOWN_KEY, schema_faults
@@ -44,6 +36,7 @@ def read_valid(paths: Sequence[Path]) -> tuple[dict[Path, Json], list[Finding]]:
 
 
 def distinct(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each file named once."""
     return list({Path(path).absolute(): Path(path) for path in paths}.values())
 
 

@@ -10,9 +10,9 @@ from gemmcheck.devices.finding import Fault, Location
 from gemmcheck.devices.hierarchy import Hierarchy, Throughput
 
 # One spare unit in 56 exceeds this. A peak that is given to few digits may be off by up to twice as much.
-TOLERANCE = Fraction(1, 100)
+_TOLERANCE = Fraction(1, 100)
 # The most that a stated Discrepancy can excuse: never a factor of two.
-MOST_EXCUSED = Fraction(15, 100)
+_MOST_EXCUSED = Fraction(15, 100)
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,14 @@ def _against_peak(figure: Figure, rate: Throughput, peak: Figure, hierarchy: Hie
     summed, cited = per_chip(figure, hierarchy), per_chip(peak, hierarchy)
     if summed is None or cited is None:
         message = f"{figure.stated} cannot be held against the chip's peak without a clock"
-        return CrossCheck(
-            both, "no clock", (figure.location, message, "give this unit or the chip a ClockRate")
-        )
+        fix = "give this unit or the chip a ClockRate"
+        return CrossCheck(both, "no clock", (figure.location, message, fix))
     ratio = summed / cited
     outcome = f"{figure.name} over the chip is {digits(round(ratio, 3))} times {peak.name}"
-    rounding = min(last_digit(peak.value) / 2 / exactly(peak.value), 2 * TOLERANCE)
-    if abs(ratio - 1) <= max(TOLERANCE, rounding) or (rate.source == "Measured" and ratio < 1):
+    rounding = min(last_digit(peak.value) / 2 / exactly(peak.value), 2 * _TOLERANCE)
+    if abs(ratio - 1) <= max(_TOLERANCE, rounding) or (rate.source == "Measured" and ratio < 1):
         return CrossCheck(both, outcome)
-    if rate.discrepancy and abs(ratio - 1) <= MOST_EXCUSED:
+    if rate.discrepancy and abs(ratio - 1) <= _MOST_EXCUSED:
         return CrossCheck(both, f"{outcome}: {rate.discrepancy}")
     total = digits(Fraction(hierarchy.units[str(figure.of_unit)].total))
     message = (
@@ -89,9 +88,9 @@ def _against_peak(figure: Figure, rate: Throughput, peak: Figure, hierarchy: Hie
 
 
 def _likely_fix(ratio: Fraction) -> str:
-    if abs(ratio * 2 - 1) < MOST_EXCUSED:
+    if abs(ratio * 2 - 1) < _MOST_EXCUSED:
         return "it is half: check for MACs given as FLOPs, or a sparse peak given as dense"
-    if abs(ratio / 2 - 1) < MOST_EXCUSED:
+    if abs(ratio / 2 - 1) < _MOST_EXCUSED:
         return "it is double: check for FLOPs given as MACs, or a sparse rate given as dense"
     if 1 < ratio < Fraction(3, 2):
         return (

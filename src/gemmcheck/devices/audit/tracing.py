@@ -83,9 +83,8 @@ class _Tracer:
         for figure in self._figures:
             by_entry[figure.entry].append(figure)
         for entry, figures in by_entry.items():
-            sentences = CitedSentences(
-                sentences_of(reduce(getitem, entry, self._document)), figures, self._sources
-            )
+            holder = reduce(getitem, entry, self._document)
+            sentences = CitedSentences(sentences_of(holder), figures, self._sources)
             for figure in figures:
                 if self._is_definition(figure) and not sentences.cited(figure):
                     self.traces[figure.location] = TracedFigure(figure, "definition")
@@ -136,9 +135,8 @@ class _Tracer:
             return
         keys = tuple(dict.fromkeys(key for said in support for key in said.cites if key in self._sources))
         strongest = min((strength_of(self._sources[key]) for key in keys), key=STRENGTHS.index)
-        self.traces[figure.location] = TracedFigure(
-            figure, strongest, keys, " ".join(said.text for said in support)
-        )
+        text = " ".join(said.text for said in support)
+        self.traces[figure.location] = TracedFigure(figure, strongest, keys, text)
 
     def _formulas(self) -> dict[Location, list[Factor]]:
         named = defaultdict(list)
@@ -161,8 +159,5 @@ def _stray_derivations(document: Json, traces: dict[Location, TracedFigure]) -> 
     for location, value in walk(document):
         is_formula = location[-2:-1] == ("Derivations",) and isinstance(value, str)
         if is_formula and (*location[:-2], location[-1]) not in traces:
-            yield (
-                location,
-                f"there is no figure {shown(location[-1])} beside this formula",
-                "rename or remove it",
-            )
+            message = f"there is no figure {shown(location[-1])} beside this formula"
+            yield location, message, "rename or remove it"
