@@ -23,7 +23,7 @@ def test_elements_lie_where_blas_looks_for_them(m, k, batch, layout, ld_gap, str
     types = {"a_format": "bf16", "b_format": "bf16", "d_format": "bf16"}
     problem = Problem(m=m, n=2, k=k, batch=batch, layout=layout, lda=lda, stride_a=stride, **types)
     tensors = generate(problem)
-    buffer = laid_out(problem, tensors)["a"].buffer
+    buffer = laid_out(problem, tensors)["a"]
     for matrix, i, j in np.ndindex(batch, m, k):
         row, column = (j, i) if layout[0] == "T" else (i, j)
         assert buffer[row + column * lda + matrix * stride] == tensors["a"][matrix, i, j]
@@ -46,8 +46,8 @@ def test_every_format_shows_writes_around_d(kit, name):
 def test_batches_may_share_or_interleave_but_not_collide(kit):
     for storage in ({"stride_a": 0}, {"lda": 48, "stride_a": 24}):
         problem = kit.problem(batch=2, **storage)
-        laid = laid_out(problem, tensors := generate(problem))["a"]
-        assert np.array_equal(laid.placement.view(laid.buffer), tensors["a"])
+        buffer = laid_out(problem, tensors := generate(problem))["a"]
+        assert np.array_equal(placement_of(problem, "a").view(buffer), tensors["a"])
     with pytest.raises(InputError, match="overlap"):
         laid_out(problem := kit.problem(batch=2, stride_a=5), generate(problem))
     with pytest.raises(InputError, match="overlap"):

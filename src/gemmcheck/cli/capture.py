@@ -3,16 +3,13 @@
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gemmcheck.errors import InputError, printable
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, MOST_REPEATS
 from gemmcheck.wording import counted
-
-if TYPE_CHECKING:
-    from gemmcheck.kernels.suite import Saved
 
 _NOT_MEASURED = {
     "host": "ran on a CPU, and will be recorded as host, not as measured",
@@ -68,7 +65,7 @@ def capture(
         if not saved.started:
             unstarted[name] = f"{name}: {outcome}; its log is {saved.path.with_suffix('.log')}"
         else:
-            typer.echo(printable(f"[{number}/{total}] {name} {saved.path.stem}: {_line(saved)}"))
+            typer.echo(printable(f"[{number}/{total}] {name} {saved.path.stem}: {saved}"))
         counts["failed" if isinstance(outcome, InputError) else outcome.origin] += 1
         if saved.reused and not isinstance(outcome, InputError) and outcome.evidence:
             dates += [outcome.evidence.made_at[:19]] if outcome.evidence.made_at else []
@@ -89,12 +86,3 @@ def capture(
     words = [f"{key}={value}" for key, value in config.items() if value]
     typer.echo(printable(f"To judge them: {shlex.join(['gemmcheck', 'run', '--config', *words])}"))
     raise typer.Exit(1 if counts["failed"] else 0)
-
-
-def _line(saved: "Saved") -> str:
-    """The origin or the failure. No speed is shown, since it has no verdict beside it yet."""
-    if isinstance(outcome := saved.outcome, InputError):
-        return str(outcome)
-    run_as = outcome.evidence and outcome.evidence.run_as
-    line = f"{outcome.origin}, run as {run_as}" if run_as else outcome.origin
-    return f"{line} (kept)" if saved.reused else line

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, require_one_of
 from gemmcheck.operation.terms import TERMS
 from gemmcheck.wording import some_of
 
@@ -137,7 +137,6 @@ def _formats(flags: list[str], problem: "Problem | None") -> dict[str, str]:
         name, _, format = flag.lower().partition("=")
         if not format:
             raise InputError(f"--format takes TENSOR=FORMAT, such as a=bf16, not {flag!r}")
-        if name not in TENSORS:
-            raise unknown_name("tensor", name, TENSORS)
+        require_one_of("tensor", name, TENSORS)
         formats[name] = format
     return formats

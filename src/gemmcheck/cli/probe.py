@@ -2,25 +2,15 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gemmcheck.errors import printable
 from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT
 
-if TYPE_CHECKING:
-    from gemmcheck.kernels.probing import Probe
-    from gemmcheck.kernels.running import Kernel
-
 _DEFAULT_FOLDER = Path("measured_devices")
-_NOT_MEASURED = {
-    "emulated": "the emulator gave these outputs",
-    "host": "the kernel ran on a CPU",
-    "supplied": "the kernel did not show which device it ran on",
-}
 
 
 def probe(
@@ -45,10 +35,11 @@ def probe(
     from gemmcheck.devices.library import FOLDERS_VARIABLE, find_device
     from gemmcheck.devices.measured import own_copy, record
     from gemmcheck.kernels.fingerprint import fingerprint
-    from gemmcheck.kernels.probing import formats_to_probe
+    from gemmcheck.kernels.probing import formats_to_probe, probe_kernel, report_lines
     from gemmcheck.kernels.running import open_kernel
     from gemmcheck.kernels.spec import parse_kernel
     from gemmcheck.matrix_units.fitting.inference import Fit
+    from gemmcheck.outputs.failure import KernelError
 
     device, spec = find_device(hw), parse_kernel(kernel)
     formats, folder = formats_to_probe(device, format or []), out.expanduser()
@@ -57,13 +48,20 @@ def probe(
     succeeded, written = [], False
     with open_kernel(spec, device, timeout=timeout) as opened:
         for name in formats:
-            if (found := _probed(opened, name, size, seed)) is None:
+            try:
+                found = probe_kernel(opened, name, size, seed)
+            except KernelError as failure:
+                if failure.kind != "unsupported":
+                    for line in failure.log.splitlines():
+                        typer.echo(printable(line), err=True)
+                    raise
+                _print(f"{name}: not probed: {failure}")
                 succeeded += [False] if format else []
                 continue
             if found.measurement:
                 record(found.measurement, device.path, folder)
                 written = True
-            _print(*_lines(name, found, path))
+            _print(*report_lines(name, found, path))
             where_meant = found.origin == "measured" or not spec.needs_gpu
             succeeded.append(where_meant and isinstance(found.outcome, Fit))
     if written and not find_device(hw).path.samefile(path):
@@ -71,48 +69,6 @@ def probe(
         export = f"export {FOLDERS_VARIABLE}={shlex.quote(folders)}"
         _print(f"For the limits to use it, give that file as hw, or: {export}")
     raise typer.Exit(0 if succeeded and all(succeeded) else 1)
-
-
-def _probed(kernel: "Kernel", format: str, size: int, seed: int) -> "Probe | None":
-    from gemmcheck.kernels.probing import probe_kernel
-    from gemmcheck.outputs.failure import KernelError
-
-    try:
-        return probe_kernel(kernel, format, size, seed)
-    except KernelError as failure:
-        if failure.kind != "unsupported":
-            typer.echo(
-                "".join(f"{printable(line)}\n" for line in failure.log.splitlines()), err=True, nl=False
-            )
-            raise
-        _print(f"{format}: not probed: {failure}")
-        return None
-
-
-def _lines(format: str, found: "Probe", path: Path) -> Iterator[str]:
-    from gemmcheck.kernels.probing import findings
-    from gemmcheck.matrix_units.fitting.inference import NoFit
-
-    outcome = found.outcome
-    if isinstance(outcome, NoFit):
-        yield f"{format}: no model fits the {outcome.outputs:,} {found.origin} outputs; nothing was written."
-        if outcome.non_finite:
-            yield f"{outcome.non_finite:,} are NaN, infinite or unwritten, or differ between equal rows."
-        if outcome.non_finite < outcome.outputs:
-            errors = f"{outcome.largest_error:.2g} at most, {outcome.rms_error:.2g} rms"
-            yield f"Error over the sum of the products' magnitudes: {errors}."
-            yield "If the kernel splits k for small outputs, try again with --size 4096."
-        return
-    yield f"{format}: {outcome.model}"
-    yield from (f"{sentence}." for sentence in findings(outcome))
-    if outcome.blank:
-        yield "Nothing was written, since these inputs are too narrow to make the unit round at all."
-    elif found.measurement is None:
-        yield f"Nothing was written, since {_NOT_MEASURED[found.origin]}."
-    elif found.measurement.default:
-        yield f"Written to {path} as Measured."
-    else:
-        yield f"Written to {path} as Measured, and not as the default, since it is fast accumulation."
 
 
 def _print(first: str, *rest: str) -> None:

@@ -17,13 +17,15 @@ from gemmcheck.formats.packing import pack_along, unpack_along
 from gemmcheck.formats.raw import reading
 from gemmcheck.formats.swizzle import scale_layout_named, unswizzle
 from gemmcheck.formats.tensor_files import TensorFile, has_header, read_untyped
-from gemmcheck.operation.terms import TERMS
+from gemmcheck.operation.terms import TERMS, terms_with
 from gemmcheck.problems.identity import stated_fields
-from gemmcheck.problems.problem import Problem, Scaling
+from gemmcheck.problems.problem import Problem
 
 
 @dataclass
 class Gathered:
+    """What the files say of one GEMM."""
+
     arguments: dict[str, Any] = field(default_factory=dict)  # of `gemmcheck.check`, by name
     metadata: dict[str, str] = field(default_factory=dict)  # of the file that holds d
     lost_digits: dict[str, float] = field(default_factory=dict)
@@ -69,7 +71,7 @@ def gather(
     problem: Problem | None,
     scale_layout: str | None,
 ) -> Gathered:
-    """`source` is a file of named tensors or a dump's folder. `files` each give one tensor, and win."""
+    """The tensors of `source`, a file or a dump's folder, and of `files`, which give one each and win."""
     found, missing, plain = Gathered(), {}, set()
     if source is not None and source.is_dir():
         if problem is None:
@@ -100,10 +102,9 @@ def gather(
         if found.arguments[name].ndim < 2:
             raise InputError(f"{name} is {list(found.arguments[name].shape)}, but it must be a matrix")
     found.arguments["b"] = _packed_along_k(found.arguments["b"], found.arguments["a"].shape[-1])
-    for name in found.arguments.keys() & {"a_scale", "b_scale"} - plain if scale_layout else ():
-        found.arguments[name] = _unswizzled(
-            name, found.arguments, str(scale_layout), getattr(problem, name, None)
-        )
+    if scale_layout:
+        for name in found.arguments.keys() & {"a_scale", "b_scale"} - plain:
+            found.arguments[name] = _unswizzled(name, found.arguments, scale_layout, problem)
     return replace(found, arguments=_fitted(found.arguments, problem)) if problem else found
 
 
@@ -115,37 +116,33 @@ def _packed_along_k(b: Array, k: int) -> Array:
     return b
 
 
-def _unswizzled(name: str, tensors: Mapping[str, Array], layout: str, stated: Scaling | None) -> Array:
-    stored = tensors[name]
+def _unswizzled(name: str, tensors: Mapping[str, Array], layout: str, problem: Problem | None) -> Array:
+    stored, stated = tensors[name], problem.scaling_of(name[0]) if problem else None
     matrix = tensors["a"] if name == "a_scale" else tensors["b"].mT
     usual = USUAL_BLOCK["e4m3" if stored.dtype == FORMATS["e4m3"].dtype else "e8m0"]
     block = stated.block if stated else usual
     if block is None:
         return stored
+    shape = (*matrix.shape[:-1], -(-matrix.shape[-1] // block))
     with reading(name):
-        scales = unswizzle(
-            stored.reshape(-1),
-            scale_layout_named(layout),
-            block,
-            (*matrix.shape[:-1], -(-matrix.shape[-1] // block)),
-        )
+        scales = unswizzle(stored.reshape(-1), scale_layout_named(layout), block, shape)
     return scales if name == "a_scale" else scales.mT
 
 
 def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
     """Hold the tensors to the stated problem, and give each its batch axis only if there are batches."""
-    m, n, k = problem.m, problem.n, problem.k
-    stated = {"a": (m, k, problem.a_format), "b": (k, n, problem.b_format), "d": (m, n, problem.d_format)}
-    for name, (rows, columns, format) in stated.items():
-        tensor = tensors[name]
-        if tensor.shape[-2:] != (rows, columns) or tensor.dtype != FORMATS[format].dtype:
-            raise InputError(
-                f"{name} is {list(tensor.shape)} of {tensor.dtype},"
-                f" but the problem says {[rows, columns]} of {format}"
-            )
+    for name in "abd":
+        tensor, shape, format = tensors[name], problem.shape_of(name), problem.format_of(name)
+        if tensor.shape[-2:] != shape or tensor.dtype != format.dtype:
+            found = f"{list(tensor.shape)} of {tensor.dtype}"
+            raise InputError(f"{name} is {found}, but the problem says {list(shape)} of {format.name}")
     if (batch := math.prod(tensors["d"].shape[:-2])) != problem.batch:
         raise InputError(f"d holds {batch} matrices, but the problem says {problem.batch}")
-    _require_stated_scales(tensors, problem)
+    for name in filter(problem.tensors.__contains__, terms_with("scale")):
+        shape, grid = tensors[name].shape, problem.shape_of(name)
+        as_vector = (math.prod(shape), 1) if name == "a_scale" else (1, math.prod(shape))
+        if (shape[-2:] if len(shape) > 1 else as_vector) != grid:
+            raise InputError(f"{name} is {list(shape)}, but the problem says {list(grid)}")
     for name in (name for name in TERMS if name in tensors and TERMS[name].shape == "vector"):
         if tensors[name].ndim == 1 and not problem.bias_per_column:  # broadcasting would run it along n
             tensors[name] = tensors[name][:, None]
@@ -155,12 +152,3 @@ def _fitted(tensors: dict[str, Array], problem: Problem) -> dict[str, Array]:
         name: tensor[0] if np.ndim(tensor) == 3 and len(tensor) == 1 else tensor
         for name, tensor in tensors.items()
     }
-
-
-def _require_stated_scales(tensors: Mapping[str, Array], problem: Problem) -> None:
-    for name, rows, order in (("a_scale", problem.m, 1), ("b_scale", problem.n, -1)):
-        if scaling := getattr(problem, name):
-            shape, grid = tensors[name].shape, scaling.grid(rows, problem.k)
-            found = shape[-2:] if len(shape) > 1 else (math.prod(shape), 1)[::order]
-            if found != grid[::order]:
-                raise InputError(f"{name} is {list(shape)}, but the problem says {list(grid[::order])}")

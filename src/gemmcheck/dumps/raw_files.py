@@ -8,13 +8,12 @@ from pathlib import Path
 from numpy.lib.stride_tricks import as_strided
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import Array, Format, format_named
+from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.formats.packing import packed_size, unpack
 from gemmcheck.formats.raw import file_bytes, reading
 from gemmcheck.formats.swizzle import SCALE_LAYOUTS, ScaleLayout, scale_layout_named, unswizzle
 from gemmcheck.operation.terms import TERMS
-from gemmcheck.problems.problem import Problem, Scaling
-from gemmcheck.problems.storage import storage_of
+from gemmcheck.problems.problem import Problem
 
 # TensileLite may pad plain block scales as if for this layout.
 _PADDING = SCALE_LAYOUTS["gfx950"]
@@ -31,18 +30,18 @@ def read_raw(
         if name not in replace(problem, beta=1).tensors:
             raise InputError(f"the stated problem has no {name}")
         if TERMS[name].shape == "scales":
-            scales = _scales(path, name[0], problem, getattr(problem, name), layout, may_be_padded)
+            scales = _scales(path, name, problem, layout, may_be_padded)
             return scales.mT if name == "b_scale" and scales.ndim else scales
         format, shape = problem.format_of(name), problem.shape_of(name)
         if not shape:
             return _elements(path, format, [1], name).reshape(())
         size = math.prod(shape)
-        elements = _elements(path, format, [size, problem.batch * size], f"{name} ({size} long)")
-        return elements.reshape(*_batches(elements, size, problem), *shape)
+        elements, batches = _batched(path, format, size, problem, f"{name} ({size} long)")
+        return elements.reshape(*batches, *shape)
 
 
 def _matrix(path: Path, name: str, problem: Problem) -> Array:
-    storage, batch = storage_of(problem, name), problem.batch
+    storage, batch = problem.storage_of(name), problem.batch
     rows, columns, ld, stride = storage.rows, storage.columns, storage.ld, storage.stride
     # TensileLite stops at the last element; other writers keep the padding after it.
     last = max(batch - 1, 0) * stride
@@ -57,42 +56,36 @@ def _matrix(path: Path, name: str, problem: Problem) -> Array:
 
 
 def _scales(
-    path: Path,
-    operand: str,
-    problem: Problem,
-    scaling: Scaling,
-    layout: ScaleLayout | None,
-    may_be_padded: bool,
+    path: Path, name: str, problem: Problem, layout: ScaleLayout | None, may_be_padded: bool
 ) -> Array:
     """[..., rows, blocks], or a single number."""
-    format, name = format_named(scaling.format), f"{operand}_scale"
+    format, operand, scaling = problem.format_of(name), name[0], getattr(problem, name)
     if scaling.rows is None and scaling.block is None:
         return _elements(path, format, [1], name).reshape(())
     rows, blocks = scaling.grid(problem.m if operand == "a" else problem.n, problem.k)
-    k_contiguous = storage_of(problem, operand).transposed == (operand == "a")
+    k_contiguous = problem.storage_of(operand).transposed == (operand == "a")
     what = f"{name} ({rows}×{blocks})"
     if scaling.block and layout:
         if not (k_contiguous or layout.any_transpose):
             raise InputError(f"the {layout.name} scale layout needs k contiguous (transA T, transB N)")
         size = math.prod(layout.padded(rows, blocks, scaling.block))
-        elements = _elements(
-            path, format, [size, problem.batch * size], f"{what} in the {layout.name} layout"
-        )
-        return unswizzle(elements, layout, scaling.block, (*_batches(elements, size, problem), rows, blocks))
+        elements, batches = _batched(path, format, size, problem, f"{what} in the {layout.name} layout")
+        return unswizzle(elements, layout, scaling.block, (*batches, rows, blocks))
     grids = [(rows, blocks)]
     if scaling.block and may_be_padded:
         grids.append(_PADDING.padded(rows, blocks, scaling.block))
     shapes = [(*batches, *grid) for grid in grids for batches in [(), (problem.batch,)]]
     elements = _elements(path, format, list(map(math.prod, shapes)), f"{what} with no scale layout stated")
-    *batches, height, width = next(shape for shape in shapes if math.prod(shape) == elements.size)
+    *leading, height, width = next(shape for shape in shapes if math.prod(shape) == elements.size)
     if k_contiguous:
-        return elements.reshape(*batches, height, width)[..., :rows, :blocks]
-    return elements.reshape(*batches, width, height).mT[..., :rows, :blocks]
+        return elements.reshape(*leading, height, width)[..., :rows, :blocks]
+    return elements.reshape(*leading, width, height).mT[..., :rows, :blocks]
 
 
-def _batches(elements: Array, size: int, problem: Problem) -> tuple[int, ...]:
-    """The leading axes of a tensor that is either shared by all batches or given for each."""
-    return () if elements.size == size else (problem.batch,)
+def _batched(path: Path, format: Format, size: int, problem: Problem, what: str) -> tuple[Array, list[int]]:
+    """The elements and leading axes of a tensor that is either shared by all batches or given for each."""
+    elements = _elements(path, format, [size, problem.batch * size], what)
+    return elements, [] if elements.size == size else [problem.batch]
 
 
 def _elements(path: Path, format: Format, counts: Collection[int], what: str) -> Array:

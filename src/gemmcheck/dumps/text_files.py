@@ -1,7 +1,7 @@
 """One matrix as hipblaslt-bench prints it: a stored row per line, with 7 significant digits."""
 
 import re
-from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,6 @@ from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.raw import open_text
 from gemmcheck.problems.problem import Problem
-from gemmcheck.problems.storage import storage_of
 
 # Half a unit of the seventh digit is at most this share of a value, with room for the bound's own rounding.
 _PRINTING_ERROR = 5.00001e-7
@@ -27,13 +26,17 @@ def lost_digits(format: Format) -> float:
 
 def text_matrix(path: Path, name: str, problem: Problem) -> Array:
     """The matrix `a`, `b`, `c` or `d` in logical form, with a batch axis of one."""
-    format, storage = problem.format_of(name), storage_of(problem, name)
+    format, storage = problem.format_of(name), problem.storage_of(name)
     if format.kind != "float" or format.bits < 8:
         raise InputError(f"hipblaslt-bench prints no {format.name}, so this file is from another problem")
     rows, columns = storage.rows, storage.columns
     expected = f"{name} is stored as {rows}×{columns}"
-    with open_text(path) as lines:
-        parts = [_snapped(*chunk, format) for chunk in _chunks(lines, columns, expected)]
+    parts = []
+    with open_text(path) as file:
+        lines = ((number, line.split()) for number, line in enumerate(file, 1) if line.strip())
+        while run := dict(islice(lines, 1 + _CHUNK // max(1, columns))):
+            values = np.array([_row(number, fields, columns, expected) for number, fields in run.items()])
+            parts.append(_snapped(values, list(run), format))
     found = sum(map(len, parts))
     if found * columns != rows * columns:
         raise InputError(f"holds {found} rows, but {expected}")
@@ -41,26 +44,7 @@ def text_matrix(path: Path, name: str, problem: Problem) -> Array:
     return stored.mT if storage.transposed else stored
 
 
-def _chunks(lines: Iterable[str], columns: int, expected: str) -> Iterator[tuple[Floats, list[int]]]:
-    """Runs of rows, with their line numbers."""
-    values: list[float] = []
-    numbers: list[int] = []
-    for number, line in enumerate(lines, 1):
-        fields = line.split()
-        if not fields:
-            continue
-        values += _row(fields, number)
-        if len(fields) != columns:
-            raise InputError(f"line {number} has {len(fields)} values, but {expected}")
-        numbers.append(number)
-        if len(values) >= _CHUNK:
-            yield np.array(values).reshape(-1, columns), numbers
-            values, numbers = [], []
-    if numbers:
-        yield np.array(values).reshape(-1, columns), numbers
-
-
-def _row(fields: list[str], number: int) -> list[float]:
+def _row(number: int, fields: list[str], columns: int, expected: str) -> list[float]:
     try:
         values = list(map(float, fields))
     except ValueError as error:
@@ -72,6 +56,8 @@ def _row(fields: list[str], number: int) -> list[float]:
                 raise InputError(
                     f"line {number}: {field!r} is cut short; values are printed like 1.234567e+00"
                 )
+    if len(fields) != columns:
+        raise InputError(f"line {number} has {len(fields)} values, but {expected}")
     return values
 
 

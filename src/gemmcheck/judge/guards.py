@@ -18,6 +18,7 @@ from gemmcheck.verdicts import Cause
 
 
 def overrun_cause(overrun: Overrun) -> Cause:
+    """The cause that says how many elements were written outside D, and where."""
     places = {
         f"before D, from {overrun.reach_before:,} ahead of its start": overrun.before,
         f"after D, up to {overrun.reach_after:,} past its end": overrun.after,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +13,13 @@ from gemmcheck.judge.result import Result
 from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.output import Output
 from gemmcheck.verdicts import VERDICTS, Cause, worst
+from gemmcheck.wording import some_of
 
 _LISTED = 8
 
 
-class Judged(NamedTuple):
-    d: Array  # the worst of the distinct results, which the metrics describe
-    result: Result
-
-
-def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> Judged:
-    """The verdict on all of an output's repeats, decoys and guard bands, with its worst result."""
+def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> tuple[Array, Result]:
+    """The worst repeat's D, which the metrics describe, and the verdict on all launches and guard bands."""
     launches, decoys = output.launches, output.evidence.decoys if output.evidence else ()
     # Only the worst result is kept whole, since each holds an array as large as D.
     failing: set[int] = set()
@@ -44,9 +39,13 @@ def judge_launches(judge: Judge, output: Output, kept: int = WORST_KEPT) -> Judg
         sentence = "the function wrote into d and also returned a different tensor; d is what was judged"
         causes.insert(0, Cause("two_outputs", sentence, chosen.verdict))
     if failing and (moved or len(failing) < len(output.results)):
-        causes.insert(0, _race(judge, Judged(d, chosen), launches, failing, index))
+        sentence = _failed_repeats(launches, failing)
+        if chosen.ratios is not None and (wrong := chosen.ratios > 1).any():
+            first = 1 + [launch.result for launch in launches].index(index)
+            sentence += f"; repeat {first} is wrong in {place_in(judge, d, wrong)}"
+        causes.insert(0, Cause("intermittent", sentence, chosen.verdict))
     verdict = worst(cause.verdict for cause in causes) if causes else chosen.verdict
-    return Judged(d, replace(chosen, verdict=verdict, causes=tuple(causes)))
+    return d, replace(chosen, verdict=verdict, causes=tuple(causes))
 
 
 def _fails(result: Result) -> bool:
@@ -65,17 +64,11 @@ def _fail_apart(one: Result, other: Result) -> bool:
     return bool(2 * np.count_nonzero(x & y) < np.count_nonzero(x | y))
 
 
-def _race(judge: Judge, shown: Judged, launches: Sequence[Launch], failing: set[int], index: int) -> Cause:
+def _failed_repeats(launches: Sequence[Launch], failing: set[int]) -> str:
     failed = [number for number, launch in enumerate(launches, 1) if launch.result in failing]
-    first = next(number for number, launch in enumerate(launches, 1) if launch.result == index)
     if len(failed) == len(launches):
-        sentence = f"all {len(launches):,} repeats failed, but in different places"
-    else:
-        sentence = f"{_which(failed, len(launches))} failed, and the others passed"
-    ratios = shown.result.ratios
-    if ratios is not None and (wrong := ratios > 1).any():
-        sentence += f"; repeat {first} is wrong in {place_in(judge, shown.d, wrong)}"
-    return Cause("intermittent", sentence, shown.result.verdict)
+        return f"all {len(launches):,} repeats failed, but in different places"
+    return f"{_which(failed, len(launches))} failed, and the others passed"
 
 
 def _stray_writes(launches: Sequence[Launch], decoys: Sequence[Launch]) -> Iterator[Cause]:
@@ -91,6 +84,5 @@ def _stray_writes(launches: Sequence[Launch], decoys: Sequence[Launch]) -> Itera
 
 
 def _which(numbers: list[int], total: int) -> str:
-    listed = ", ".join(map(str, numbers[:_LISTED]))
-    more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
-    return f"{'repeat' if len(numbers) == 1 else 'repeats'} {listed}{more} of {total:,}"
+    listed = some_of([str(number) for number in numbers], _LISTED)
+    return f"{'repeat' if len(numbers) == 1 else 'repeats'} {listed} of {total:,}"

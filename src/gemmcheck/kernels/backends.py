@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +19,9 @@ _WARM_UPS, _TIMED = 3, 15
 DRIVER_FILES = {"hip": Path("/sys/module/amdgpu/version"), "cuda": Path("/proc/driver/nvidia/version")}
 
 
-class Backend(Protocol):
-    site: Site
-
-    def put(self, array: Array) -> Any: ...
-
-    def view(self, buffer: Any, placement: Placement) -> Any: ...
-
-    def get(self, tensor: Any) -> Array: ...
-
-    def wait(self) -> None: ...
-
-    def times(self, call: Callable[[], object]) -> list[float]: ...
-
-
 class NumpyBackend:
+    """Arrays on the CPU, which are neither copied nor timed."""
+
     site = Site(f"numpy {np.__version__}", CPU, platform.machine())
 
     def put(self, array: Array) -> Array:
@@ -95,6 +83,9 @@ class TorchBackend:
         return [start.elapsed_time(end) / 1000 for start, end in pairs]
 
 
+Backend = NumpyBackend | TorchBackend
+
+
 def open_torch() -> TorchBackend:
     try:
         import torch
@@ -104,6 +95,7 @@ def open_torch() -> TorchBackend:
 
 
 def torch_site(torch: Any) -> Site:
+    """The current GPU, or else the CPU."""
     library = f"torch {torch.__version__}"
     if not torch.cuda.is_available():
         return Site(library, CPU, platform.machine())

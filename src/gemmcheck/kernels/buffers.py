@@ -1,7 +1,7 @@
 """Matrices as a kernel finds them in memory: in the problem's layout, with a sentinel all around D."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,6 @@ from gemmcheck.formats.sentinels import filled_with_sentinel, holds_sentinel
 from gemmcheck.operation.terms import TERMS
 from gemmcheck.outputs.evidence import Overrun
 from gemmcheck.problems.problem import Problem
-from gemmcheck.problems.storage import storage_of
 
 _TILE = 256  # a guard band has room for this many more rows and columns, and keeps D aligned
 _LONGEST_BAND = 1 << 22
@@ -28,7 +27,7 @@ class Placement:
     format: Format
     shape: tuple[int, ...]  # as in the product, with a batch axis unless there is one matrix
     strides: tuple[int, ...]
-    band: int = 0  # the length of each guard band
+    band: int  # the length of each guard band
 
     @property
     def extent(self) -> int:
@@ -36,6 +35,7 @@ class Placement:
         return 1 + sum((length - 1) * stride for length, stride in steps) if all(self.shape) else 0
 
     def view(self, buffer: Array) -> Array:
+        """The matrix, in the buffer's own memory."""
         strides = [stride * buffer.itemsize for stride in self.strides]
         return as_strided(_opaque(buffer)[self.band :], self.shape, strides).view(buffer.dtype)
 
@@ -48,10 +48,10 @@ class Placement:
         return filled_with_sentinel(length, self.format)
 
     def overrun(self, buffer: Array) -> Overrun:
+        """What has been written outside the matrix, in a buffer that was blank."""
         changed = ~holds_sentinel(buffer) & self._outside
-        before, after = (
-            np.flatnonzero(band) for band in (changed[: self.band], changed[self.band + self.extent :])
-        )
+        before = np.flatnonzero(changed[: self.band])
+        after = np.flatnonzero(changed[self.band + self.extent :])
         return Overrun(
             before=len(before),
             after=len(after),
@@ -70,33 +70,21 @@ class Placement:
         return outside
 
 
-@dataclass(frozen=True)
-class MatrixBuffer:
-    """A matrix in its buffer."""
-
-    placement: Placement
-    buffer: Array
-
-
 def placement_of(problem: Problem, name: str) -> Placement:
     """Where `a`, `b`, `c` or `d` lies in its buffer. Only D has guard bands."""
-    storage = storage_of(problem, name)
-    order = -1 if storage.transposed else 1
-    shape, strides = (storage.rows, storage.columns)[::order], (1, storage.ld)[::order]
+    storage, shape = problem.storage_of(name), problem.shape_of(name)
+    strides: tuple[int, ...] = (storage.ld, 1) if storage.transposed else (1, storage.ld)
     if problem.batch != 1:
         shape, strides = (problem.batch, *shape), (storage.stride, *strides)
-    format = problem.format_of(name)
-    placement = Placement(format, shape, strides)
-    if name != "d":
-        return placement
-    placement = replace(placement, band=min(_TILE * (storage.ld + _TILE), _LONGEST_BAND))
-    if problem.stride_d is not None and placement.overlaps():
+    band = min(_TILE * (storage.ld + _TILE), _LONGEST_BAND) if name == "d" else 0
+    placement = Placement(problem.format_of(name), shape, strides, band)
+    if name == "d" and problem.stride_d is not None and placement.overlaps():
         raise InputError(f"stride_d is {problem.stride_d}, so the batches of D overlap")
     return placement
 
 
-def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, MatrixBuffer]:
-    """A, B and C in their buffers. Gaps hold the sentinel, so that reading one spoils the output."""
+def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """The flat buffers of A, B and C. Gaps hold the sentinel, so that reading one spoils the output."""
     matrices = {}
     for name in sorted(tensors.keys() & {"a", "b", "c"}):
         placement, values = placement_of(problem, name), tensors[name]
@@ -109,7 +97,7 @@ def laid_out(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Matrix
             raise InputError(
                 f"stride_{name} makes batches of {name.upper()} overlap that hold different values"
             )
-        matrices[name] = MatrixBuffer(placement, buffer)
+        matrices[name] = buffer
     return matrices
 
 
@@ -119,7 +107,7 @@ def terms_of(problem: Problem, tensors: Mapping[str, Array]) -> dict[str, Any]:
     for name in sorted(tensors.keys() - {"a", "b", "c"}):
         term = tensors[name]
         if TERMS[name].shape == "scales":
-            by_rows = storage_of(problem, name[0]).transposed
+            by_rows = problem.storage_of(name[0]).transposed
             terms[name] = term.copy() if by_rows else term.swapaxes(-1, -2).copy().swapaxes(-1, -2)
         elif term.ndim == 0:
             terms[name] = float(term)

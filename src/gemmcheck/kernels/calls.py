@@ -10,8 +10,8 @@ import numpy as np
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.sentinels import holds_sentinel
 from gemmcheck.kernels.backends import Backend
-from gemmcheck.kernels.buffers import same_bits
-from gemmcheck.kernels.runner import LaunchResult, Task
+from gemmcheck.kernels.buffers import placement_of, same_bits
+from gemmcheck.kernels.runner import Task
 from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.site import CPU, Site
 
@@ -31,13 +31,15 @@ class Arguments:
         self.copies[name] = array, self.backend.put(array.copy(order="K"))
         return self.copies[name][1]
 
-    def matrices(self) -> dict[str, Any]:
-        laid = self.task.matrices.items()
-        return {name: self.backend.view(self.put(name, x.buffer), x.placement) for name, x in laid}
+    def matrix(self, name: str) -> Any:
+        """A copy of `a`, `b` or `c`, with the problem's strides."""
+        buffer = self.put(name, self.task.buffers[name])
+        return self.backend.view(buffer, placement_of(self.task.problem, name))
 
     def all(self) -> dict[str, Any]:
-        terms = self.task.terms.items()
-        return self.matrices() | {n: self.put(n, x) if isinstance(x, np.ndarray) else x for n, x in terms}
+        """A copy of every input, by name."""
+        matrices, terms = {name: self.matrix(name) for name in self.task.buffers}, self.task.terms.items()
+        return matrices | {n: self.put(n, x) if isinstance(x, np.ndarray) else x for n, x in terms}
 
     def changed(self) -> dict[str, Array]:
         """What each copy that the kernel changed holds now."""
@@ -78,7 +80,7 @@ class CallLauncher:
     arguments: Arguments
     call: Call
 
-    def launch(self) -> LaunchResult:
+    def launch(self) -> tuple[Array, Launch, Site]:
         backend, task, site = self.runner.backend, self.arguments.task, self.runner.site
         buffer = backend.put(task.d.blank())
         given = backend.view(buffer, task.d)
@@ -91,13 +93,13 @@ class CallLauncher:
         is_tensor = returned is not given and hasattr(returned, "dtype")  # Triton returns its compiled kernel
         if is_tensor and holds_sentinel(d).all():
             d, launch = backend.get(returned), Launch(overrun=launch.overrun or None)
-            if "c" in changed and same_bits(task.matrices["c"].placement.view(changed["c"]), d):
+            if "c" in changed and same_bits(placement_of(task.problem, "c").view(changed["c"]), d):
                 del changed["c"]  # C is its output, as in BLAS
             if not getattr(returned, "is_cuda", False) and site.is_gpu:
                 site = replace(site, architecture=CPU, device_name=None, driver=None)
         elif is_tensor and getattr(returned, "shape", None) == given.shape and returned.dtype == given.dtype:
             launch = replace(launch, returned_another=not same_bits(backend.get(returned), d))
-        return LaunchResult(d, replace(launch, changed=tuple(changed)), site)
+        return d, replace(launch, changed=tuple(changed)), site
 
     def times(self) -> list[float]:
         backend, placement = self.runner.backend, self.arguments.task.d

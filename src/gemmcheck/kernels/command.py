@@ -2,9 +2,10 @@
 
 import json
 import math
+import re
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,13 @@ from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.formats.packing import pack, packed_size, unpack
 from gemmcheck.kernels.isolation import ending
-from gemmcheck.kernels.runner import LaunchResult, Task
-from gemmcheck.kernels.spec import PLACEHOLDER, SIZES
+from gemmcheck.kernels.runner import Task
+from gemmcheck.kernels.spec import GEMM_FIELDS, PLACEHOLDER
 from gemmcheck.operation.terms import terms_with
 from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.identity import stated_fields
-from gemmcheck.problems.storage import storage_of
 
 UNSUPPORTED_STATUS = 77  # as for a skipped test in Automake and Meson
 _ABSENT = {"alpha": 1.0, "beta": 0.0} | dict.fromkeys(terms_with("output_factor"), 1.0)
@@ -35,33 +35,27 @@ class CommandRunner:
     site: Site
 
     def load(self, task: Task) -> "CommandLauncher":
-        used = {name for word in self.words for name in PLACEHOLDER.findall(word)}
-        if "problem" not in used:
-            task.require_taken(used, "the command is not given")
-        description, inputs = _describe(task, self.folder)
-        words = [PLACEHOLDER.sub(lambda name: _word(description.get(name[1])), word) for word in self.words]
-        words[0] = str(Path(words[0]).expanduser()) if words[0].startswith("~") else words[0]
-        return CommandLauncher(words, task, description, inputs, self.folder, self.site)
+        return CommandLauncher(self, task)
 
     def is_fit(self) -> bool:
         return True
 
 
-@dataclass(frozen=True)
 class CommandLauncher:
-    words: list[str]
-    task: Task
-    description: dict[str, Any]
-    inputs: dict[str, bytes]  # the content of each input's file
-    folder: Path
-    site: Site
-    seconds: list[float] = field(default_factory=list)
+    def __init__(self, runner: CommandRunner, task: Task) -> None:
+        used = {name for word in runner.words for name in PLACEHOLDER.findall(word)}
+        if "problem" not in used:
+            task.require_taken(used, "the command is not given")
+        self.runner, self.placement, self.seconds = runner, task.d, list[float]()
+        self.description, self.inputs = _describe(task, runner.folder)
+        program, *arguments = (PLACEHOLDER.sub(self._filled, word) for word in runner.words)
+        self.words = [str(Path(program).expanduser()) if program.startswith("~") else program, *arguments]
 
-    def launch(self) -> LaunchResult:
-        placement, blank = self.task.d, self.task.d.blank()
+    def launch(self) -> tuple[Array, Launch, Site]:
+        placement, blank = self.placement, self.placement.blank()
         files = {name: Path(self.description[name]) for name in (*self.inputs, "d", "problem", "report")}
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
+        shutil.rmtree(self.runner.folder, ignore_errors=True)
+        self.runner.folder.mkdir()
         files["problem"].write_text(json.dumps(self.description, indent=1), encoding="utf-8")
         for name, content in (self.inputs | {"d": _raw(blank)}).items():
             files[name].write_bytes(content)
@@ -76,17 +70,21 @@ class CommandLauncher:
         buffer = _read_raw(files["d"], placement.format, len(blank))
         changed = (n for n, raw in self.inputs.items() if files[n].exists() and files[n].read_bytes() != raw)
         launch = Launch(overrun=placement.overrun(buffer), changed=tuple(changed))
-        return LaunchResult(placement.view(buffer), launch, self._reported(files["report"]))
+        return placement.view(buffer), launch, self._reported(files["report"])
 
     def times(self) -> list[float]:
         return self.seconds
 
+    def _filled(self, placeholder: re.Match[str]) -> str:
+        value = self.description.get(placeholder[1])
+        return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
+
     def _reported(self, file: Path) -> Site:
         if not file.exists():
-            return self.site
+            return self.runner.site
         report = read_report(file)
         self.seconds.extend(report.pop("seconds", []))
-        return Site(**report | {"architecture": self.site.architecture or report.get("architecture")})
+        return Site(**report | {"architecture": self.runner.site.architecture or report.get("architecture")})
 
 
 def read_report(path: Path) -> dict[str, Any]:
@@ -118,24 +116,20 @@ def _fault(key: str, value: object) -> str | None:
 def _describe(task: Task, folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The values of the placeholders, and the content of each input's file."""
     problem, inputs = task.problem, {}
-    description = {name: getattr(problem, name) for name in (*SIZES, "compute", "reduction")} | _ABSENT
+    description = {name: getattr(problem, name) for name in (*GEMM_FIELDS, "compute", "reduction")} | _ABSENT
     for name in "abcd":
-        storage = storage_of(problem, name)
+        storage = problem.storage_of(name)
         description |= {f"ld{name}": storage.ld, f"stride_{name}": storage.stride}
-    for name, term in ({name: x.buffer for name, x in task.matrices.items()} | dict(task.terms)).items():
+    for name, term in {**task.buffers, **task.terms}.items():
         if isinstance(term, np.ndarray):
             inputs[name] = _raw(term)
             description[f"{name}_format"], term = format_of(term.dtype).name, str(folder / f"{name}.bin")
         description[name] = term
     files = {"d": "d.bin", "problem": "problem.json", "report": "report.json"}
     description |= {name: str(folder / file) for name, file in files.items()}
-    terms = sorted({*task.terms, *task.matrices} - {"a", "b"})
+    terms = sorted({*task.terms, *task.buffers} - {"a", "b"})
     description |= {"d_offset": task.d.band, "terms": terms, "definition": stated_fields(problem)}
     return description, inputs
-
-
-def _word(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
 
 
 def _raw(array: Array) -> bytes:

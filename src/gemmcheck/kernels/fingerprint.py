@@ -1,5 +1,9 @@
-"""The files that a real kernel names, so that an unfinished run does not go on with a changed kernel."""
+"""The files that a real kernel names, so that an unfinished run does not go on with a changed kernel.
 
+They are found without running anything.
+"""
+
+import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -15,7 +19,7 @@ from gemmcheck.kernels.spec import KernelSpec
 
 
 def fingerprint(spec: KernelSpec) -> dict[str, str]:
-    """Their digests, and PyTorch's version, found without running anything. Raises InputError if absent."""
+    """The digests of its files, and PyTorch's version. Raises InputError for a file that is absent."""
     try:
         parts = {str(path): file_digest(path) for path in _files(spec)}
     except OSError as error:
@@ -33,17 +37,11 @@ def _files(spec: KernelSpec) -> list[Path]:
         if found is None:
             raise InputError(f"kernel {spec.name}: {program} is not found, or is not executable")
         named = (Path(word.rpartition("=")[2] if word.startswith("-") else word) for word in arguments)
-        return [Path(found), *filter(_is_file, named)]
+        return [Path(found), *filter(os.path.isfile, named)]  # which bears with words too long for a name
     if spec.kind == "function":
         source = spec.target[0]
         return [Path(source).expanduser()] if source.endswith(".py") else _module_files(spec, source)
     return []
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):  # an argument may be too long for a name
-        return path.is_file()
-    return False
 
 
 def _module_files(spec: KernelSpec, module: str) -> list[Path]:

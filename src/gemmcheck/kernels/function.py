@@ -16,10 +16,10 @@ from gemmcheck.operation.terms import KERNEL_TERMS
 
 _ARGUMENTS = ("a", "b", "d", "problem", *KERNEL_TERMS)
 _MODULE = "gemmcheck_kernel"
-_Parameter = inspect.Parameter
 
 
 def function_runner(source: str, name: str, backend: Backend) -> CallRunner:
+    """The runner of a function in a file or a module."""
     module = _imported(source)
     function = getattr(module, name, None)
     if not callable(function):
@@ -29,7 +29,12 @@ def function_runner(source: str, name: str, backend: Backend) -> CallRunner:
 
 
 def runner_of(function: Callable[..., Any], backend: Backend) -> CallRunner:
-    taken, needed = _parameters(function)
+    """The runner that passes the function each argument that it names."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    taken = set(_ARGUMENTS) if takes_all else {p.name for p in named}
+    needed = {p.name for p in named if p.default is p.empty}
     if unknown := sorted(needed - set(_ARGUMENTS)):
         raise InputError(f"the function has an {unknown_name('parameter', unknown[0], _ARGUMENTS)}")
     return CallRunner(backend, partial(_bind, function, taken, needed), backend.site)
@@ -46,15 +51,6 @@ def _imported(source: str) -> ModuleType:
     module.__file__ = str(path)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
-
-
-def _parameters(function: Callable[..., Any]) -> tuple[set[str], set[str]]:
-    """The names that it takes, and those that it cannot do without."""
-    parameters = inspect.signature(function).parameters.values()
-    named = [p for p in parameters if p.kind not in (_Parameter.VAR_KEYWORD, _Parameter.VAR_POSITIONAL)]
-    takes_all = any(p.kind == _Parameter.VAR_KEYWORD for p in parameters)
-    taken = set(_ARGUMENTS) if takes_all else {p.name for p in named}
-    return taken, {p.name for p in named if p.default is _Parameter.empty}
 
 
 def _bind(function: Callable[..., Any], taken: set[str], needed: set[str], inputs: Arguments) -> Call:

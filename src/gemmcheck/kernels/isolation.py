@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,12 +20,6 @@ _LEAST_TO_START = 120  # seconds, since importing PyTorch from a network disk is
 _TO_DIE = 5  # seconds; a process that is stuck in a GPU driver may never end
 _LOG_BYTES = 1 << 16
 STACK_SIGNAL = signal.SIGUSR1  # at which the worker writes its stack to the log, and ends
-
-
-@dataclass(frozen=True)
-class Refusal:
-    error: KernelError
-    fatal: bool  # whether the process is no longer fit for use
 
 
 class Worker:
@@ -50,6 +43,7 @@ class Worker:
         return self._started
 
     def ask(self, request: Request) -> Output:
+        """The output for the request. Raises KernelError if there is none."""
         self.start()
         reply: Output = self._exchange(request, self._timeout)
         return reply
@@ -75,24 +69,27 @@ class Worker:
         self._cleanup.callback(self._kill)
 
     def _exchange(self, message: object, timeout: float) -> Any:
+        """The worker's answer. Raises KernelError instead, and then stops a worker that cannot go on."""
         self._log.truncate(0)
         try:
             self._connection.send(message)
-            answer = self._connection.recv() if self._connection.poll(timeout) else self._timed_out(timeout)
+            answer, is_fit = self._answer(timeout)
         except (EOFError, OSError):
-            answer = Refusal(KernelError("crashed", f"the kernel {ending(self._exit_status())}"), fatal=True)
-        if not isinstance(answer, Refusal):
+            answer, is_fit = KernelError("crashed", f"the kernel {ending(self._exit_status())}"), False
+        if not isinstance(answer, KernelError):
             return answer
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
         log = self._log.read(_LOG_BYTES).decode(errors="replace")
-        if answer.fatal:
+        if not is_fit:
             self.stop()
-        raise KernelError(answer.error.kind, answer.error.sentence, log)
+        raise KernelError(answer.kind, answer.sentence, log)
 
-    def _timed_out(self, timeout: float) -> Refusal:
+    def _answer(self, timeout: float) -> Any:
+        if self._connection.poll(timeout):
+            return self._connection.recv()
         self._process.send_signal(STACK_SIGNAL)
         self._exit_status()
-        return Refusal(KernelError("timeout", f"the kernel gave no output within {timeout:g} s"), fatal=True)
+        return KernelError("timeout", f"the kernel gave no output within {timeout:g} s"), False
 
     def _exit_status(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):

@@ -9,11 +9,12 @@ import numpy as np
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
+from gemmcheck.formats.raw import reading
 from gemmcheck.kernels.bounds import MOST_KEPT_BYTES
 from gemmcheck.kernels.buffers import laid_out, placement_of, terms_of
 from gemmcheck.kernels.decoys import random_rotation, rotated
 from gemmcheck.kernels.padding import padded_tensors
-from gemmcheck.kernels.runner import Launcher, LaunchResult, Request, Runner, Task
+from gemmcheck.kernels.runner import Launcher, Request, Runner, Task
 from gemmcheck.outputs.evidence import Launch
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.output import Output, as_result, tensors_digest
@@ -27,13 +28,13 @@ def launch_all(runner: Runner, request: Request) -> Output:
     decoy_results: dict[str, Array] = {}
     launches, decoys, sites = [], [], []
     for _ in range(request.repeats):
-        launched = decoy.launch()
+        d, launch, _ = decoy.launch()
         if any(rotation):
-            d = np.roll(_copy_of(launched, request), np.negative(rotation), (-2, -1))
-            decoys.append((_keep(d, decoy_results, results), launched.launch))
-        launched = real.launch()
-        launches.append((_keep(_copy_of(launched, request), results, decoy_results), launched.launch))
-        sites.append(launched.site)
+            d = np.roll(_copy_of(d, request), np.negative(rotation), (-2, -1))
+            decoys.append((_keep(d, decoy_results, results), launch))
+        d, launch, site = real.launch()
+        launches.append((_keep(_copy_of(d, request), results, decoy_results), launch))
+        sites.append(site)
     if len({site.architecture for site in sites}) > 1:
         raise KernelError("other_device", "the repeats did not all run on the same device")
     spoils_inputs = any(launch.changed for _, launch in launches)
@@ -56,8 +57,8 @@ def launch_all(runner: Runner, request: Request) -> Output:
 def _load(runner: Runner, request: Request, tensors: Mapping[str, Array]) -> Launcher:
     problem = request.padded or request.problem
     tensors = padded_tensors(problem, tensors) if request.padded else tensors
-    matrices, d = laid_out(problem, tensors), placement_of(problem, "d")
-    return runner.load(Task(problem, matrices, terms_of(problem, tensors), d, request.xf32))
+    buffers, d = laid_out(problem, tensors), placement_of(problem, "d")
+    return runner.load(Task(problem, buffers, terms_of(problem, tensors), d, request.xf32))
 
 
 def _load_decoy(runner: Runner, request: Request) -> tuple[Launcher, tuple[int, int]]:
@@ -69,12 +70,10 @@ def _load_decoy(runner: Runner, request: Request) -> tuple[Launcher, tuple[int, 
     return _load(runner, request, tensors | {"a": np.zeros_like(tensors["a"])}), (0, 0)
 
 
-def _copy_of(launched: LaunchResult, request: Request) -> Array:
+def _copy_of(d: Array, request: Request) -> Array:
     """D without any padding. It is copied, since a function may return the same tensor each time."""
-    try:
-        d = as_result(launched.d, request.padded or request.problem)
-    except InputError as error:
-        raise InputError(f"the function returned the wrong output: {error}") from None
+    with reading("the function returned the wrong output"):
+        d = as_result(d, request.padded or request.problem)
     return d[..., : request.problem.m, : request.problem.n].copy()
 
 

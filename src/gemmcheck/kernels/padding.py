@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.catalog import Array
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Problem
+from gemmcheck.tiling import round_up
 
 _ALIGNMENT = 16  # of m, k and the leading dimensions, and of n if there are block scales
 _PADDED_SIDE = 32  # which older releases want of block-scaled products on ROCm
@@ -18,8 +19,8 @@ _BLOCK_SCALED_K = 128
 
 
 def padded_problem(problem: Problem, tensors: Mapping[str, Array]) -> Problem | None:
-    """None if PyTorch takes the problem as it is, or would not take it padded either."""
-    formats = (FORMATS[problem.a_format], FORMATS[problem.b_format])
+    """The larger problem to run; None if PyTorch takes this one, or would not take that either."""
+    formats = problem.input_formats
     scalings = {problem.a_scale or SCALAR, problem.b_scale or SCALAR}
     if not (
         all(format.kind == "float" and format.bits <= 8 for format in formats)
@@ -40,21 +41,15 @@ def padded_problem(problem: Problem, tensors: Mapping[str, Array]) -> Problem | 
         and not any(ld % line for ld in (problem.lda, problem.ldb) if ld)
     ):
         return None
-    m, n = (side + -side % _PADDED_SIDE for side in (problem.m, problem.n))
+    m, n = (round_up(side, _PADDED_SIDE) for side in (problem.m, problem.n))
     packed: dict[str, Any] = dict.fromkeys(STORAGE_FIELDS)
-    return replace(problem, m=m, n=n, k=problem.k + -problem.k % step, layout="TN", **packed)
+    return replace(problem, m=m, n=n, k=round_up(problem.k, step), layout="TN", **packed)
 
 
 def padded_tensors(padded: Problem, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    """The matrices and the bias gain zeros, and the scales ones."""
-    m, n, k = padded.m, padded.n, padded.k
-    shapes = {"a": (m, k), "b": (k, n), "bias": (m, 1)}
-    if scaling := padded.a_scale:
-        shapes["a_scale"] = (m if scaling.rows else 1, k // scaling.block if scaling.block else 1)
-    if scaling := padded.b_scale:
-        shapes["b_scale"] = (k // scaling.block if scaling.block else 1, n if scaling.rows else 1)
+    """The inputs of the padded problem. The matrices and the bias gain zeros, and the scales ones."""
     grown = {}
     for name, tensor in tensors.items():
-        grown[name] = np.full(shapes[name], int(name.endswith("_scale")), tensor.dtype)
+        grown[name] = np.full(padded.shape_of(name), int(name.endswith("_scale")), tensor.dtype)
         grown[name][: tensor.shape[0], : tensor.shape[1]] = tensor
     return grown

@@ -1,14 +1,16 @@
 """Probing the matrix unit behind a kernel, and what of that may be called a measurement."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 
 from gemmcheck.devices.device import Device
 from gemmcheck.devices.measured import Measurement
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, require_one_of
 from gemmcheck.formats.catalog import BLOCK_FORMATS, FORMATS, Array
 from gemmcheck.kernels.running import Kernel
 from gemmcheck.matrix_units.chains import Singles
@@ -17,8 +19,7 @@ from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
 from gemmcheck.matrix_units.fitting.trials import Inputs, Side
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.origins import Origin
-from gemmcheck.outputs.output import tensors_digest
-from gemmcheck.outputs.site import Site
+from gemmcheck.outputs.output import Output, tensors_digest
 from gemmcheck.problems.problem import Problem, Scaling
 from gemmcheck.tiling import round_up
 
@@ -26,6 +27,11 @@ from gemmcheck.tiling import round_up
 _OPERANDS: dict[str, tuple[str, Scaling | None]] = {
     **{name: (name, None) for name, row in FORMATS.items() if row.kind == "float" and row.bits <= 32},
     **{name: (row.elements[0], Scaling(row.scale, 1, row.block)) for name, row in BLOCK_FORMATS.items()},
+}
+_NOT_MEASURED = {
+    "emulated": "the emulator gave these outputs",
+    "host": "the kernel ran on a CPU",
+    "supplied": "the kernel did not show which device it ran on",
 }
 
 
@@ -45,22 +51,45 @@ def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
         )
     names = [part.strip().lower() for text in wanted for part in text.split(",")]
     for name in names:
-        if name not in offered:
-            raise unknown_name(f"format to probe on {device.key}", name, offered)
+        require_one_of(f"format to probe on {device.key}", name, offered)
     return list(dict.fromkeys(names)) or offered
 
 
 def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
-    """Fit a model to GEMMs whose m and n are multiples of `size`. Raises KernelError if one fails."""
+    """The model that fits GEMMs whose m and n are multiples of `size`. Raises KernelError if one fails."""
     multiplier = _Multiplier(kernel, format, size)
     outcome = infer(multiplier.multiply, multiplier.inputs, seed)
-    origin = min((product.origin for product in multiplier.products), key=lambda origin: origin == "measured")
+    origin = min((output.origin for output in multiplier.outputs), key=lambda origin: origin == "measured")
     if origin == "measured" and isinstance(outcome, Fit) and not outcome.blank:
         return Probe(outcome, origin, multiplier.measurement(outcome, seed))
     return Probe(outcome, origin, None)
 
 
-def findings(fit: Fit) -> list[str]:
+def report_lines(format: str, found: Probe, path: Path) -> Iterator[str]:
+    """What was found for a format, and whether it was written to the device file at `path`."""
+    outcome = found.outcome
+    if isinstance(outcome, NoFit):
+        yield f"{format}: no model fits the {outcome.outputs:,} {found.origin} outputs; nothing was written."
+        if outcome.non_finite:
+            yield f"{outcome.non_finite:,} are NaN, infinite or unwritten, or differ between equal rows."
+        if outcome.non_finite < outcome.outputs:
+            errors = f"{outcome.largest_error:.2g} at most, {outcome.rms_error:.2g} rms"
+            yield f"Error over the sum of the products' magnitudes: {errors}."
+            yield "If the kernel splits k for small outputs, try again with --size 4096."
+        return
+    yield f"{format}: {outcome.model}"
+    yield from (f"{sentence}." for sentence in _findings(outcome))
+    if outcome.blank:
+        yield "Nothing was written, since these inputs are too narrow to make the unit round at all."
+    elif found.measurement is None:
+        yield f"Nothing was written, since {_NOT_MEASURED[found.origin]}."
+    elif found.measurement.default:
+        yield f"Written to {path} as Measured."
+    else:
+        yield f"Written to {path} as Measured, and not as the default, since it is fast accumulation."
+
+
+def _findings(fit: Fit) -> list[str]:
     """What stands behind the model, and what it leaves open."""
     sentences = [
         f"It was inferred from {fit.fitted:,} outputs, and then gave all {fit.confirmed:,} outputs"
@@ -72,19 +101,12 @@ def findings(fit: Fit) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Product:
-    problem: Problem
-    origin: Origin
-    site: Site
-    d: Array
-
-
-@dataclass(frozen=True)
 class _Multiplier:
     kernel: Kernel
     format: str
     size: int
-    products: list[_Product] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # of each launch
+    outputs: list[Output] = field(default_factory=list)  # with one of each repeated row and column
 
     @property
     def inputs(self) -> Inputs:
@@ -105,7 +127,8 @@ class _Multiplier:
             tensors["b_scale"] = b.scales.astype(scale.dtype)[columns].T
         output = self.kernel.run(problem, tensors)
         d = _folded(output.d, rows, columns, (m, n))
-        self.products.append(_Product(problem, output.origin, output.site, d))
+        self.problems.append(problem)
+        self.outputs.append(Output(d, output.origin, output.site))
         return d
 
     def _problem(self, m: int, n: int, k: int) -> Problem:
@@ -120,11 +143,10 @@ class _Multiplier:
         return declared
 
     def measurement(self, fit: Fit, seed: int) -> Measurement:
-        first, name = self.products[0], self.kernel.spec.name
-        site = first.site
+        site, name = self.outputs[0].site, self.kernel.spec.name
         where = (site.device_name, site.architecture, site.library, site.driver and f"driver {site.driver}")
-        shapes = ", ".join(f"{x.problem.m}×{x.problem.n}×{x.problem.k}" for x in self.products)
-        digest = tensors_digest({f"d{number}": product.d for number, product in enumerate(self.products)})
+        shapes = ", ".join(f"{x.m}×{x.n}×{x.k}" for x in self.problems)
+        digest = tensors_digest({f"d{number}": output.d for number, output in enumerate(self.outputs)})
         circumstances = (
             f"Kernel {name} on {', '.join(part[:200] for part in where if part)}.",
             f"Run on {datetime.now(UTC):%Y-%m-%d} by gemmcheck {version('gemmcheck')}, with seed {seed}.",
@@ -133,15 +155,9 @@ class _Multiplier:
         )
         # The limits derive fast accumulation from the default mode, which it must not replace.
         unpromoted = fit.model.result_bits < FORMATS["f32"].fraction_bits and not fit.model.promote_every
-        default = first.problem.compute != "fp8_fast" and not (unpromoted and self.inputs.element.bits <= 8)
-        return Measurement(
-            f"as used by {name}",
-            self.format,
-            fit.model,
-            default,
-            tuple(findings(fit)),
-            " ".join(circumstances),
-        )
+        is_fast = self.problems[0].compute == "fp8_fast" or (unpromoted and self.inputs.element.bits <= 8)
+        notes, source = tuple(_findings(fit)), " ".join(circumstances)
+        return Measurement(f"as used by {name}", self.format, fit.model, not is_fast, notes, source)
 
 
 def _folded(d: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> Singles:

@@ -1,12 +1,10 @@
 """PyTorch's own GEMMs. Each problem is one call into its library, or else is declined with the reason."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.kernels.backends import TorchBackend
 from gemmcheck.kernels.calls import Arguments, Call, CallRunner
 from gemmcheck.kernels.runner import Task
@@ -39,7 +37,7 @@ def _bind(backend: TorchBackend, inputs: Arguments) -> Call:
 
 def _call(backend: TorchBackend, inputs: Arguments) -> Call:
     _set_switches(backend, inputs.task)
-    formats = (FORMATS[inputs.task.problem.a_format], FORMATS[inputs.task.problem.b_format])
+    formats = inputs.task.problem.input_formats
     if all(format.kind == "integer" for format in formats):
         return _integer_call(backend, inputs)
     if all(format.bits <= 8 for format in formats):
@@ -70,10 +68,9 @@ def _matmul_call(backend: TorchBackend, inputs: Arguments) -> Call:
     keywords: dict[str, Any] = {}
     if problem.d_format != problem.a_format:
         if not backend.site.is_gpu:
-            raise InputError(
-                f"on a CPU, PyTorch has no product from {problem.a_format} to {problem.d_format}"
-            )
-        keywords["out_dtype"] = getattr(torch, FORMATS[problem.d_format].dtype.name)
+            conversion = f"{problem.a_format} to {problem.d_format}"
+            raise InputError(f"on a CPU, PyTorch has no product from {conversion}")
+        keywords["out_dtype"] = getattr(torch, problem.format_of("d").dtype.name)
     given = inputs.all()
     a, b, addend = given["a"], given["b"], given.get("c", given.get("bias"))
     product, fused = (torch.mm, torch.addmm) if problem.batch == 1 else (torch.bmm, torch.baddbmm)
@@ -93,12 +90,10 @@ def _integer_call(backend: TorchBackend, inputs: Arguments) -> Call:
     return lambda d: backend.torch._int_mm(given["b"].mT, given["a"].mT, out=d.mT)  # it writes row by row
 
 
-def _declining(backend: TorchBackend, call: Callable[[Any], object], d: Any) -> None:
+def _declining(backend: TorchBackend, call: Call, d: Any) -> None:
     try:
         call(d)
     except _REFUSALS as error:
         backend.wait()  # raises again if that was a fault on the GPU
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"PyTorch cannot run it: {reason[:_LONGEST_REASON].rstrip('.')}; {_ADVICE}"
-        ) from None
+        reason = str(error).strip().partition("\n")[0][:_LONGEST_REASON].rstrip(".")
+        raise InputError(f"PyTorch cannot run it: {reason}; {_ADVICE}") from None

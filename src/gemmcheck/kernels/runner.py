@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
-from gemmcheck.kernels.buffers import MatrixBuffer, Placement
+from gemmcheck.kernels.buffers import Placement
 from gemmcheck.outputs.evidence import Evidence, Launch
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.problem import Problem
@@ -30,29 +30,20 @@ class Task:
     """A problem, ready to be copied to wherever the kernel runs."""
 
     problem: Problem
-    matrices: Mapping[str, MatrixBuffer]  # a, b and perhaps c
+    buffers: Mapping[str, Array]  # of a, b and perhaps c
     terms: Mapping[str, Any]
     d: Placement
     xf32: str | None
 
     def require_taken(self, taken: Collection[str], advice: str) -> None:
         """Raises InputError if the problem has a term that the kernel does not take."""
-        if left_out := sorted({*self.terms, *self.matrices} - {"a", "b", *taken}):
+        if left_out := sorted({*self.terms, *self.buffers} - {"a", "b", *taken}):
             raise InputError(f"the problem has {', '.join(left_out)}, which {advice}")
 
 
-@dataclass(frozen=True)
-class LaunchResult:
-    """What one launch left in D, and around it."""
-
-    d: Array
-    launch: Launch
-    site: Site
-
-
 class Launcher(Protocol):
-    def launch(self) -> LaunchResult:
-        """Run once, on unspoilt inputs and a D that holds the sentinel."""
+    def launch(self) -> tuple[Array, Launch, Site]:
+        """Run once, on unspoilt inputs and a blank D. Returns D, what else was written, and where it ran."""
 
     def times(self) -> list[float]:
         """The seconds that each of several launches took on the GPU; none if that cannot be known."""

@@ -21,13 +21,14 @@ _ROCM = ScaleLayout("rocm", rows=(128,), blocks=(4,), order=(0, 1, 2, 3))
 
 
 def scaled_call(backend: TorchBackend, inputs: Arguments) -> Call:
+    """The call of torch._scaled_mm for these inputs. Raises InputError if it has none."""
     task, problem, torch = inputs.task, inputs.task.problem, backend.torch
     # scale_result divides on a CPU, and on a GPU multiplies or is ignored, so it cannot stand for d_scale.
     task.require_taken(("a_scale", "b_scale", "bias"), "torch._scaled_mm does not take")
     if problem.batch != 1 or (problem.bias and problem.bias_per_column):
         raise InputError("torch._scaled_mm takes one matrix, and only a bias per row of D")
     a_scale, b_scale = map(inputs.put, ("a_scale", "b_scale"), _scales(backend, task))
-    a, b = inputs.matrices().values()
+    a, b = inputs.matrix("a"), inputs.matrix("b")
     keywords: dict[str, Any] = {
         "bias": inputs.put("bias", task.terms["bias"].ravel()) if problem.bias else None,
         "use_fast_accum": problem.compute == "fp8_fast",

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from gemmcheck.devices.device import Device
-from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.catalog import FORMATS
+from gemmcheck.errors import InputError, require_one_of, unknown_name
 from gemmcheck.matrix_units.compute import COMPUTE_MODES, CONVERTING, REDUCTIONS
 from gemmcheck.operation.terms import KERNEL_TERMS
 from gemmcheck.problems.problem import STORAGE_FIELDS, Problem
@@ -19,8 +18,8 @@ BUILT_IN: tuple[Kind, ...] = ("host", "emulated", "torch")
 
 _PLACES = ("cpu", "gpu", "numpy")
 _OPTIONS = (*_PLACES, *COMPUTE_MODES, "reduced")
-SIZES = ("m", "n", "k", "batch", "layout", "a_format", "b_format", "d_format")
-PLACEHOLDERS = ("problem", "report", "a", "b", "d", "d_offset", *SIZES, *STORAGE_FIELDS, *KERNEL_TERMS)
+GEMM_FIELDS = ("m", "n", "k", "batch", "layout", "a_format", "b_format", "d_format")
+PLACEHOLDERS = ("problem", "report", "a", "b", "d", "d_offset", *GEMM_FIELDS, *STORAGE_FIELDS, *KERNEL_TERMS)
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NAME = r"\w[\w.+-]{0,99}"
 
@@ -48,8 +47,7 @@ class KernelSpec:
 
     def declare(self, problem: Problem, device: Device | None) -> Problem:
         """The problem with the options' arithmetic, where that applies and the problem declares none."""
-        inputs = (FORMATS[problem.a_format], FORMATS[problem.b_format])
-        compute = None
+        inputs, compute = problem.input_formats, None
         if all(format.name == "f32" for format in inputs):
             compute = min(self.options.intersection(CONVERTING), default=None)
             if compute == "tf32" and self.kind == "torch" and device:
@@ -65,6 +63,7 @@ class KernelSpec:
 
 
 def parse_kernel(text: str) -> KernelSpec:
+    """The kernel that the text names. Raises InputError if it names none."""
     rest, name = text.strip(), None
     if named := re.match(rf"({_NAME})=", rest):
         name, rest = named[1], rest[named.end() :].strip()
@@ -117,8 +116,7 @@ def _command_words(text: str) -> tuple[str, ...]:
         raise InputError(f"kernel {text!r}: {error}") from None
     used = PLACEHOLDER.findall(text)
     for name in used:
-        if name not in PLACEHOLDERS:
-            raise unknown_name("placeholder", name, PLACEHOLDERS)
+        require_one_of("placeholder", name, PLACEHOLDERS)
     if "problem" not in used and not {"d", "d_offset"} <= set(used):
         raise InputError(f"kernel {text!r} needs {{problem}}, or both {{d}} and {{d_offset}}, to find D")
     return tuple(words)
@@ -126,8 +124,7 @@ def _command_words(text: str) -> tuple[str, ...]:
 
 def _check_options(text: str, kind: Kind, options: list[str]) -> None:
     for option in options:
-        if option not in _OPTIONS:
-            raise unknown_name("kernel option", option, _OPTIONS)
+        require_one_of("kernel option", option, _OPTIONS)
     for group in (_PLACES, CONVERTING):
         if len(chosen := sorted(set(group).intersection(options))) > 1:
             raise InputError(f"kernel {text!r}: +{chosen[0]} and +{chosen[1]} exclude each other")

@@ -18,10 +18,20 @@ InputSource = Callable[[Problem], tuple[Mapping[str, Array], str]]  # gives the 
 
 @dataclass(frozen=True)
 class Saved:
+    """What became of one problem."""
+
     path: Path  # of the output; a failure's log has LOG_SUFFIX instead
     outcome: Output | KernelError
     reused: bool = False
     started: bool = True  # whether the kernel could start, on the right device
+
+    def __str__(self) -> str:
+        """The origin or the failure. No speed is shown, since it has no verdict beside it yet."""
+        if isinstance(outcome := self.outcome, KernelError):
+            return str(outcome)
+        run_as = outcome.evidence and outcome.evidence.run_as
+        line = f"{outcome.origin}, run as {run_as}" if run_as else outcome.origin
+        return f"{line} (kept)" if self.reused else line
 
 
 def run_suite(

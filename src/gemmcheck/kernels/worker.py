@@ -16,13 +16,12 @@ from gemmcheck.errors import InputError
 from gemmcheck.kernels.backends import NumpyBackend, open_torch
 from gemmcheck.kernels.command import CommandRunner
 from gemmcheck.kernels.function import function_runner
-from gemmcheck.kernels.isolation import STACK_SIGNAL, Refusal
+from gemmcheck.kernels.isolation import STACK_SIGNAL
 from gemmcheck.kernels.launches import launch_all
 from gemmcheck.kernels.pytorch import prepare_environment, torch_runner
 from gemmcheck.kernels.runner import Runner
 from gemmcheck.kernels.spec import KernelSpec
 from gemmcheck.outputs.failure import KernelError
-from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import CPU, Site
 
 
@@ -30,9 +29,8 @@ def open_runner(spec: KernelSpec, scratch: Path) -> Runner:
     if not spec.needs_gpu:
         os.environ.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
     if spec.kind == "command":
-        return CommandRunner(
-            spec.target, scratch / "files", Site(architecture=None if spec.needs_gpu else CPU)
-        )
+        site = Site(architecture=None if spec.needs_gpu else CPU)
+        return CommandRunner(spec.target, scratch / "files", site)
     if spec.kind == "torch":
         prepare_environment()
         return torch_runner(open_torch())
@@ -41,21 +39,22 @@ def open_runner(spec: KernelSpec, scratch: Path) -> Runner:
 
 
 def serve(connection: Connection, scratch: Path) -> None:
+    """Answer each message with its result or its KernelError, and whether this process can go on."""
     spec = connection.recv()
     try:
         runner = open_runner(spec, scratch)
     except Exception as error:
-        connection.send(Refusal(_explained(error), fatal=True))
+        connection.send((_explained(error), False))
         return
-    connection.send(runner.site)
+    connection.send((runner.site, True))
     while True:
         request = connection.recv()
-        reply: Output | Refusal
         try:
-            reply = launch_all(runner, request)
+            output = launch_all(runner, request)
         except Exception as error:
-            reply = Refusal(_explained(error), fatal=not runner.is_fit())
-        connection.send(reply)
+            connection.send((_explained(error), runner.is_fit()))
+        else:
+            connection.send((output, True))
 
 
 def _explained(error: Exception) -> KernelError:
@@ -66,9 +65,8 @@ def _explained(error: Exception) -> KernelError:
     traceback.print_exception(error)
     first_line = str(error).strip().partition("\n")[0]
     if isinstance(error, NotImplementedError):
-        return KernelError(
-            "unsupported", f"the kernel declined the problem: {first_line or 'not implemented'}"
-        )
+        reason = first_line or "not implemented"
+        return KernelError("unsupported", f"the kernel declined the problem: {reason}")
     return KernelError("crashed", f"the kernel raised {type(error).__name__}: {first_line}")
 
 

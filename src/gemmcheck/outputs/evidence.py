@@ -2,7 +2,10 @@
 
 import json
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+
+from gemmcheck.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,15 @@ class Evidence:
     rotation: tuple[int, int] = (0, 0)  # of those inputs, in rows and columns of D
 
 
-def parse_evidence(text: str) -> Evidence:
-    """The evidence that this JSON states."""
-    stated = json.loads(text)
-    launches, decoys = (tuple(map(_launch, stated.get(name, ()))) for name in ("launches", "decoys"))
-    rows, columns = stated.get("rotation", (0, 0))
-    return replace(Evidence(**stated), launches=launches, decoys=decoys, rotation=(rows, columns))
+def parse_evidence(path: Path, text: str) -> Evidence:
+    """The evidence that this JSON, from the file at `path`, states. Raises InputError for any other text."""
+    try:
+        stated = json.loads(text)
+        launches, decoys = (tuple(map(_launch, stated.get(name, ()))) for name in ("launches", "decoys"))
+        rows, columns = stated.get("rotation", (0, 0))
+        return replace(Evidence(**stated), launches=launches, decoys=decoys, rotation=(rows, columns))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(f"{path}: was captured by another version of gemmcheck; capture it again") from None
 
 
 def _launch(stated: dict[str, Any]) -> Launch:

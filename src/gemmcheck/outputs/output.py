@@ -5,13 +5,14 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from io import RawIOBase
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from types import SimpleNamespace
+from typing import BinaryIO, cast
 
 from gemmcheck.devices.device import Device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array
+from gemmcheck.formats.raw import reading
 from gemmcheck.formats.safetensors_file import write_safetensors
 from gemmcheck.formats.tensor_files import TensorFile, read_tensors, write_tensors
 from gemmcheck.outputs.evidence import Evidence, Launch, parse_evidence
@@ -38,6 +39,7 @@ class Output:
 
     @property
     def results(self) -> tuple[Array, ...]:
+        """The repeats' distinct results, which `Launch.result` indexes."""
         return self.d, *self.variants
 
     @property
@@ -74,7 +76,11 @@ def read_output(
 ) -> Output:
     """The output in a kernel's folder. Raises InputError unless it is this problem's and this kernel's."""
     file = read_tensors(path)
-    output = output_in(path, file, _result(path, file, problem), inputs_sha256, device)
+    with reading(path):
+        if (d := file.find("d")) is None:
+            raise InputError(f"holds no tensor named d, only {', '.join(file.tensors) or 'nothing'}")
+        d = as_result(d, problem)
+    output = output_in(path, file, d, inputs_sha256, device)
     if output.evidence and output.evidence.problem != problem_id(problem):
         other = output.evidence.problem
         raise KernelError("other_inputs", f"{path}: was computed for another problem, {other}")
@@ -110,7 +116,7 @@ def output_in(
 def capture_evidence(path: Path) -> Evidence | None:
     """A file's evidence, with its seal unchecked; None for a plain file. Raises InputError if damaged."""
     text = read_tensors(path).metadata.get(_EVIDENCE)
-    return None if text is None else _parsed(path, text)
+    return None if text is None else parse_evidence(path, text)
 
 
 def as_result(d: Array, problem: Problem) -> Array:
@@ -126,32 +132,13 @@ def as_result(d: Array, problem: Problem) -> Array:
 
 def tensors_digest(tensors: Mapping[str, Array], metadata: Mapping[str, str] | None = None) -> str:
     """The SHA-256 of the file that `write_tensors` would write."""
-    sink = _Digester()
-    write_safetensors(cast(BinaryIO, sink), tensors, metadata or {})
-    return sink.digest.hexdigest()
-
-
-class _Digester(RawIOBase):
-    def __init__(self) -> None:
-        self.digest = hashlib.sha256()
-
-    def write(self, data: Any) -> int:
-        self.digest.update(data)
-        return len(data)
+    digest = hashlib.sha256()
+    write_safetensors(cast(BinaryIO, SimpleNamespace(write=digest.update)), tensors, metadata or {})
+    return digest.hexdigest()
 
 
 def _named(results: tuple[Array, ...]) -> dict[str, Array]:
     return {f"d.{index}" if index else "d": result for index, result in enumerate(results)}
-
-
-def _result(path: Path, file: TensorFile, problem: Problem) -> Array:
-    d = file.find("d")
-    if d is None:
-        raise InputError(f"{path}: holds no tensor named d, only {', '.join(file.tensors) or 'nothing'}")
-    try:
-        return as_result(d, problem)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _sealed_evidence(path: Path, file: TensorFile) -> Evidence | None:
@@ -161,11 +148,4 @@ def _sealed_evidence(path: Path, file: TensorFile) -> Evidence | None:
         return None
     if seal != tensors_digest(file.tensors, metadata):
         raise KernelError("broken_seal", f"{path}: was changed after it was captured; capture it again")
-    return _parsed(path, metadata.get(_EVIDENCE, ""))
-
-
-def _parsed(path: Path, text: str) -> Evidence:
-    try:
-        return parse_evidence(text)
-    except (ValueError, TypeError, KeyError, AttributeError):
-        raise InputError(f"{path}: was captured by another version of gemmcheck; capture it again") from None
+    return parse_evidence(path, metadata.get(_EVIDENCE, ""))

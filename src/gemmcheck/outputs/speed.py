@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from gemmcheck.devices.device import Device
-from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.problems.problem import Problem
 
@@ -20,7 +19,8 @@ class Speed:
 
 
 def speed_of(problem: Problem, seconds: float, device: Device) -> Speed:
-    per_product = 8 if FORMATS[problem.a_format].kind == "complex" else 2
+    """The speed of a launch that took this long."""
+    per_product = 8 if problem.format_of("a").kind == "complex" else 2
     rate = per_product * problem.batch * problem.m * problem.n * problem.k / seconds
     peak = _peak(problem, device)
     if not peak:
@@ -31,14 +31,9 @@ def speed_of(problem: Problem, seconds: float, device: Device) -> Speed:
 def multiplied_as(problem: Problem, device: Device) -> tuple[list[tuple[str, bool]], int]:
     """Each input's format in the unit and whether it is block-scaled; and the products taken for each."""
     mode = compute_mode(device.xf32 if problem.compute == "tf32" else problem.compute)
-    inputs = [
-        (
-            mode.multiplied(FORMATS[name].component).name,
-            bool(scaling and scaling.block and scaling.format != "f32"),
-        )
-        for name, scaling in ((problem.a_format, problem.a_scale), (problem.b_format, problem.b_scale))
-    ]
-    return inputs, mode.passes
+    formats = [mode.multiplied(format.component).name for format in problem.input_formats]
+    scaled = [bool(s and s.is_in_hardware) for s in (problem.a_scale, problem.b_scale)]
+    return list(zip(formats, scaled, strict=True)), mode.passes
 
 
 def _peak(problem: Problem, device: Device) -> float:

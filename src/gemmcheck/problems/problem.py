@@ -47,6 +47,11 @@ class Scaling:
                 " use 1 row by a power of two (16 or more, unless f32), or a square of 16, 32, 64 or 128"
             )
 
+    @property
+    def is_in_hardware(self) -> bool:
+        """Whether it takes a block-scaled matrix unit. f32 block scales are applied in software."""
+        return bool(self.block) and self.format != "f32"
+
     def grid(self, rows: int, k: int) -> tuple[int, int]:
         """How many scales cover an operand's rows, and its k."""
         return -(-rows // self.rows) if self.rows else 1, -(-k // self.block) if self.block else 1
@@ -61,6 +66,17 @@ SCALAR = Scaling("f32")
 VECTOR = Scaling("f32", rows=1)
 MX = Scaling("e8m0", rows=1, block=USUAL_BLOCK["e8m0"])
 NVFP4 = Scaling("e4m3", rows=1, block=USUAL_BLOCK["e4m3"])
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A column-major matrix, whose element (row, column, batch) is at row + column·ld + batch·stride."""
+
+    rows: int
+    columns: int
+    ld: int
+    stride: int
+    transposed: bool  # whether the stored matrix is the transpose of the one in the product
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,13 +167,13 @@ class Problem:
             if getattr(self, name) is not None:
                 _require_count(name, getattr(self, name))
         for tensor in "abcd":
-            rows, columns = self.stored_shape(tensor)
-            ld = getattr(self, f"ld{tensor}")
-            if ld is not None and ld < rows:
+            storage = self.storage_of(tensor)
+            ld, rows = storage.ld, storage.rows
+            if ld < rows:
                 raise InputError(f"ld{tensor} is {ld}, but {tensor.upper()} is stored with {rows} rows")
             if ld == rows:
                 object.__setattr__(self, f"ld{tensor}", None)
-            if self.batch <= 1 or getattr(self, f"stride_{tensor}") == (ld or rows) * columns:
+            if self.batch <= 1 or storage.stride == ld * storage.columns:
                 object.__setattr__(self, f"stride_{tensor}", None)
 
     @property
@@ -184,16 +200,36 @@ class Problem:
             return format_named(stated if isinstance(stated, str) else stated.format)
         return FORMATS[self.d_format if self.d_format in ("f64", *_COMPLEX) else "f32"]
 
-    def shape_of(self, term: str) -> tuple[int, ...]:
-        """The shape of a term that is a scalar or a vector."""
-        if TERMS[term].shape != "vector":
-            return ()
-        return (1, self.n) if self.bias_per_column else (self.m, 1)
+    @property
+    def input_formats(self) -> tuple[Format, Format]:
+        """Of A and B, once a device has settled them."""
+        return self.format_of("a"), self.format_of("b")
 
-    def stored_shape(self, tensor: str) -> tuple[int, int]:
-        """Rows and columns of `a`, `b`, `c` or `d` as it lies in column-major memory."""
-        if tensor == "a":
-            return (self.k, self.m) if self.layout[0] == "T" else (self.m, self.k)
-        if tensor == "b":
-            return (self.n, self.k) if self.layout[1] == "T" else (self.k, self.n)
-        return self.m, self.n
+    def scaling_of(self, operand: str) -> Scaling | None:
+        """Of `a` or `b`."""
+        return self.a_scale if operand == "a" else self.b_scale
+
+    def shape_of(self, tensor: str) -> tuple[int, ...]:
+        """The shape of one of `tensors` as it is in the product, without a batch axis."""
+        m, n, k = self.m, self.n, self.k
+        shapes = {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, n)}
+        if self.a_scale:
+            shapes["a_scale"] = self.a_scale.grid(m, k)
+        if self.b_scale:
+            shapes["b_scale"] = self.b_scale.grid(n, k)[::-1]
+        if tensor in shapes or TERMS[tensor].shape != "vector":
+            return shapes.get(tensor, ())
+        return (1, n) if self.bias_per_column else (m, 1)
+
+    def storage_of(self, matrix: str) -> Storage:
+        """How `a`, `b`, `c` or `d` lies in memory. It is packed where the problem leaves that open."""
+        transposed = dict(zip("ab", self.layout, strict=True)).get(matrix) == "T"
+        rows, columns = self.shape_of(matrix)[:: -1 if transposed else 1]
+        ld, stride = getattr(self, f"ld{matrix}"), getattr(self, f"stride_{matrix}")
+        ld = rows if ld is None else ld
+        return Storage(rows, columns, ld, ld * columns if stride is None else stride, transposed)
+
+    def stored_shape(self, matrix: str) -> tuple[int, int]:
+        """Rows and columns of `a`, `b`, `c` or `d` as it lies in memory."""
+        storage = self.storage_of(matrix)
+        return storage.rows, storage.columns

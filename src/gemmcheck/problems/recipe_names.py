@@ -17,7 +17,7 @@ POSITIONAL = frozenset({"trig", "hpl", "rand_int", "trig_float"})
 
 
 def recipe_fits(recipe: str, format: str) -> bool:
-    """hipBLASLt's formulas give no complex numbers, and a sine is no integer."""
+    """Whether it is defined: hipBLASLt's formulas give no complex numbers, and a sine is no integer."""
     if format in ("c64", "c128"):
         return recipe not in POSITIONAL
     return not (format in ("i8", "i32") and recipe in ("trig", "trig_float"))

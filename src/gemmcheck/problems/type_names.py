@@ -141,6 +141,7 @@ def type_name(problem: Problem) -> str:
 
 
 def bits_of(element: str) -> int:
+    """The width of a format, which may be fp8 or bf8."""
     return FORMATS[OCP.get(element, element)].bits
 
 

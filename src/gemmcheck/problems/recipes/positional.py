@@ -6,7 +6,8 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
-from gemmcheck.problems.storage import Storage
+from gemmcheck.problems.problem import Storage
+from gemmcheck.tiling import spans
 
 _CHUNK = 2**17
 _RAND_INT = {"f16": (5, -2), "bf16": (5, -2), "i8": (3, 1), "e2m1": (9, -4)}  # r mod this, plus that
@@ -18,9 +19,8 @@ def fill(recipe: str, tensor: str, format: Format, storage: Storage, batch: int)
     stored = np.empty((batch, storage.columns, storage.rows), format.dtype)
     lines = stored.reshape(batch * storage.columns, storage.rows)
     row = np.arange(storage.rows)
-    step = max(1, _CHUNK // max(1, storage.rows))
-    for start in range(0, len(lines), step):
-        line = np.arange(start, min(start + step, len(lines)))[:, None]
+    for part in spans(len(lines), max(1, _CHUNK // max(1, storage.rows))):
+        line = np.arange(part.start, part.stop)[:, None]
         matrix, column = np.divmod(line, storage.columns)
         offset = row + column * storage.ld + matrix * storage.stride
         if recipe == "hpl":
@@ -35,9 +35,7 @@ def fill(recipe: str, tensor: str, format: Format, storage: Storage, batch: int)
             index = row + line * storage.rows  # padding is not counted
             angle = index.astype(np.int32) if recipe == "trig" else index
             values = trig_as_float32("cos" if tensor == "b" else "sin", angle)
-        lines[start : start + step] = encode(
-            values if format.bits == 64 else values.astype(np.float32), format
-        )
+        lines[part] = encode(values if format.bits == 64 else values.astype(np.float32), format)
     return stored if storage.transposed else stored.swapaxes(1, 2)
 
 

@@ -6,6 +6,7 @@ NumPy keeps its bit generators' raw output fixed, but not the distributions that
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 from statistics import NormalDist
 
 import numpy as np
@@ -14,13 +15,15 @@ from gemmcheck.files.digests import digest_of
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import encode
 from gemmcheck.jit import in_threads
+from gemmcheck.tiling import round_up, spans
 
-GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
+_GRID_STEPS = 2**14  # across a recipe's range, so that sums of 2^26 products stay exact in float64
 _CHUNK = 2**18
 _LEVELS = 2**16
 
 
 def stream(*name: object) -> np.random.PCG64:
+    """The generator that is seeded by this name."""
     return np.random.PCG64(int(digest_of(name), 16))
 
 
@@ -44,13 +47,12 @@ def pick(table: Array, shape: tuple[int, ...], source: np.random.PCG64) -> Array
     """Elements of a table whose length is a power of two, each equally likely."""
     codes = np.resize(table, _LEVELS).view(f"u{table.itemsize}")
     count = math.prod(shape)
-    picked = np.empty(count + -count % 4, codes.dtype)  # whole draws
+    picked = np.empty(round_up(count, 4), codes.dtype)  # whole draws
 
     def look_up(own: np.random.PCG64, chunk: Array) -> None:
         # Each draw serves four elements, from its low bits up.
-        codes.take(
-            own.random_raw(chunk.size // 4).astype("<u8", copy=False).view("<u2"), out=chunk, mode="wrap"
-        )
+        indices = own.random_raw(chunk.size // 4).astype("<u8", copy=False).view("<u2")
+        codes.take(indices, out=chunk, mode="wrap")
 
     _fill(picked, source, 4, look_up)
     return picked[:count].view(table.dtype).reshape(shape)
@@ -94,11 +96,11 @@ def _distribution(recipe: str) -> tuple[Floats, float]:
     """The middle of each level, and the grid's step."""
     quantiles = (np.arange(_LEVELS) + 0.5) / _LEVELS
     if recipe == "normal":
-        step = 8 / GRID_STEPS
+        step = 8 / _GRID_STEPS
         normal = np.array([NormalDist().inv_cdf(quantile) for quantile in quantiles.tolist()])
         return np.rint(normal.clip(-4, 4) / step) * step, step  # the grid hides the last bit of libm's log
     low = -1.0 if recipe == "uniform" else 0.0
-    step = (1 - low) / GRID_STEPS
+    step = (1 - low) / _GRID_STEPS
     return (low + quantiles * (1 - low)).clip(low + step / 2, 1 - step / 2), step
 
 
@@ -107,7 +109,7 @@ def _encoded_levels(recipe: str, format: Format, shift: int) -> Array:
     return encode(levels(recipe, format) * 2.0**-shift, format)
 
 
-def draw_wide(format: Format, shape: tuple[int, int, int], source: np.random.PCG64, k_axis: int) -> Array:
+def draw_wide(format: Format, shape: tuple[int, ...], source: np.random.PCG64, k_axis: int) -> Array:
     """Every exponent of the format: rising along k in A and falling in B, so that every product counts."""
     if format.kind == "complex":
         parts = [draw_wide(format.component, shape, source, k_axis) for _ in range(2)]
@@ -120,9 +122,7 @@ def draw_wide(format: Format, shape: tuple[int, int, int], source: np.random.PCG
     rise = np.rint(place * (highest - lowest)).astype(np.int64)
     exponents = lowest + rise if k_axis == 2 else (highest - rise)[:, None]
     values = np.empty(shape, format.dtype)
-    rows = max(1, _CHUNK // max(1, shape[2]))
-    for batch, start in np.ndindex(shape[0], -(-shape[1] // rows)):
-        part = slice(start * rows, (start + 1) * rows)
+    for batch, part in product(range(shape[0]), spans(shape[1], max(1, _CHUNK // max(1, shape[2])))):
         raw = source.random_raw(values[batch, part].shape)
         # Fractions stop at 1.75, so that converting the largest values to a narrower type can't overflow.
         fraction = 1 + (raw >> np.uint64(12)).astype(np.float64) * (0.75 * 2.0**-52)
