@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.holdout import Holdout
 from gemmcheck.diagnosis.hypotheses.catalog import PROPOSERS
 from gemmcheck.diagnosis.hypothesis import Hypothesis
 from gemmcheck.diagnosis.observations import has_any, left_zero, observed, only_value, selected
 from gemmcheck.diagnosis.places import place_of
 from gemmcheck.diagnosis.regions import Region, everything, region_of
-from gemmcheck.diagnosis.trial import Trial
 from gemmcheck.formats.catalog import Array
 from gemmcheck.limits.replay import furthest_out
 from gemmcheck.verdicts import VERDICTS, Cause
@@ -20,7 +20,7 @@ _MARGINAL = 3.0  # an error over limit that may be just the tip of errors that l
 _NEAR = 0.5  # of a limit: every margin is 2 or more, so correct elements seldom get further
 _TIP = 256  # elements
 _SMALLEST_PART = 8
-_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a trial can take a second or two
+_LONG_K, _LARGE_OUTPUT = 2**14, 2**22  # from either on, a search can take a second or two
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _subtle(failure: Failure) -> Cause | None:
     mask[furthest_out(ratios, min(_TIP, max(mismatches, ratios.size // 4)), above=0)] = True
     if not mask.any():
         return None
-    confirmed = Trial(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
+    confirmed = Holdout(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
     if confirmed is None or confirmed.outliers is not None:
         return None
     hypothesis = confirmed.hypothesis
@@ -76,19 +76,19 @@ def _throughout(failure: Failure) -> str:
 
 
 class _Search:
-    """Explains a set of elements as a whole or, failing that, in parts. It holds only so many trials."""
+    """Explains a set of elements as a whole or, failing that, in parts. It searches only so often."""
 
     def __init__(self, failure: Failure) -> None:
         self._failure = failure
-        self._trials = 2 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
+        self._searches = 2 if failure.operation.k >= _LONG_K or failure.d.size >= _LARGE_OUTPUT else 8
 
     def parts(self, mask: Array) -> list[_Part]:
         failure, region = self._failure, region_of(mask)
         if left_zero(failure, mask, region):
             return [_Part(mask, region)]
-        if self._trials:
-            self._trials -= 1
-            if confirmed := Trial(failure, mask, region).best(PROPOSERS):
+        if self._searches:
+            self._searches -= 1
+            if confirmed := Holdout(failure, mask, region).best(PROPOSERS):
                 if confirmed.outliers is None:
                     return [_Part(mask, region, confirmed.hypothesis)]
                 rest = mask & ~confirmed.outliers
@@ -103,7 +103,7 @@ class _Search:
         failure = self._failure
         if _may_be_non_finite(failure):
             yield selected(failure, mask, lambda d, centre: ~np.isfinite(d + centre))
-        if not self._trials:
+        if not self._searches:
             return
         points = region.draw(256, np.random.default_rng(0))
         values, counts = np.unique(failure.d[points][mask[points]].astype(np.float64), return_counts=True)

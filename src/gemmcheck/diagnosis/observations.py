@@ -27,6 +27,7 @@ def selected(failure: Failure, mask: Array, test: _Test) -> Array:
 
 
 def has_any(failure: Failure, mask: Array, test: _Test) -> bool:
+    """Whether any marked element's value and reference pass a test."""
     return any(passed.any() for _, passed in _tested(failure, mask, test))
 
 
@@ -51,7 +52,7 @@ def _rectified(failure: Failure, mask: Array) -> bool:
 
 
 def observed(failure: Failure, mask: Array, region: Region) -> Cause:
-    """For elements that no hypothesis reproduces."""
+    """The cause of elements that no hypothesis reproduces."""
     place, value = place_of(region, failure), only_value(failure, mask)
     if value is not None and _is_prefill(failure, mask, region, value):
         verb = "was" if region.count == 1 else "were"
@@ -67,6 +68,7 @@ def observed(failure: Failure, mask: Array, region: Region) -> Cause:
 
 
 def only_value(failure: Failure, mask: Array) -> float | None:
+    """The value that all marked elements hold; None if they differ."""
     value = float(failure.d[np.unravel_index(mask.argmax(), mask.shape)])
     differs = (lambda d, _: ~np.isnan(d)) if np.isnan(value) else (lambda d, _: d != value)
     return None if has_any(failure, mask, differs) else value
@@ -74,11 +76,8 @@ def only_value(failure: Failure, mask: Array) -> float | None:
 
 def _is_prefill(failure: Failure, mask: Array, region: Region, value: float) -> bool:
     if not np.isfinite(value):  # a bad input spoils whole lines, or everything, but not a rectangle
-        return (
-            region.solid
-            and region.confined
-            and all(min(len(block.rows), len(block.columns)) > 1 for block in region.blocks)
-        )
+        rectangles = all(min(len(block.rows), len(block.columns)) > 1 for block in region.blocks)
+        return region.solid and region.confined and rectangles
     if value == 0:
         return True
     sample = Sample.at(failure, np.flatnonzero(mask)[:1024])

@@ -8,8 +8,8 @@ import numpy as np
 from gemmcheck.formats.catalog import Array
 from gemmcheck.limits.replay import Points
 
-MOST_BLOCKS = 6
-TILE_SIDES = (256, 128, 64, 32, 16, 8)
+_MOST_BLOCKS = 6
+_SQUARES = (256, 128, 64, 32, 16, 8)  # the sides of tiles that may be wrong as a whole
 _SOLID = 0.8  # the share of a block that must be wrong; the rest may be right by chance
 _FEW = 8
 
@@ -50,7 +50,7 @@ class Region:
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Elements of the blocks, wrong or not."""
-        blocks = self.blocks[:MOST_BLOCKS]
+        blocks = self.blocks[:_MOST_BLOCKS]
         each = -(-count // len(blocks))
         drawn = [[axis[rng.integers(len(axis), size=each)] for axis in block.axes] for block in blocks]
         batch, row, column = np.stack(drawn, axis=2).reshape(3, -1)
@@ -58,11 +58,12 @@ class Region:
 
 
 def everything(shape: tuple[int, ...], count: int) -> Region:
+    """The whole output, as the region of `count` wrong elements."""
     return Region(count, (Block(*map(np.arange, shape)),), solid=False, confined=False)
 
 
 def region_of(mask: Array) -> Region:
-    """`mask` is [batch, m, n], and marks at least one element."""
+    """The region of the elements that a [batch, m, n] mask marks. There must be at least one."""
     count = int(np.count_nonzero(mask))
     hull = Block(*(np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))))
     blocks, tile = ((hull,) if count == hull.size else _peeled(mask, count)), 0
@@ -98,7 +99,7 @@ def _peeled(mask: Array, count: int) -> tuple[Block, ...]:
     """A few solid blocks that hold every wrong element, if there are such."""
     left = mask.copy()
     blocks: list[Block] = []
-    while count and len(blocks) < MOST_BLOCKS:
+    while count and len(blocks) < _MOST_BLOCKS:
         block = _around_worst_row(left)
         wrong = int(np.count_nonzero(block.of(left)))
         if wrong < _SOLID * block.size:
@@ -123,9 +124,9 @@ def _mostly(lines: Array) -> Array:
 def _tiles(mask: Array) -> tuple[tuple[Block, ...], int]:
     """The largest aligned square tiles that are each either right or nearly all wrong."""
     _, m, n = mask.shape
-    finest = _summed(mask, TILE_SIDES[-1])
-    for side in TILE_SIDES:
-        counts = _summed(finest, side // TILE_SIDES[-1])
+    finest = _summed(mask, _SQUARES[-1])
+    for side in _SQUARES:
+        counts = _summed(finest, side // _SQUARES[-1])
         rows, columns = (np.split(np.arange(length), range(side, length, side)) for length in (m, n))
         sizes = np.outer([len(part) for part in rows], [len(part) for part in columns])
         if ((counts == 0) | (counts >= _SOLID * sizes)).all():
@@ -144,9 +145,7 @@ def _without_chance_gaps(block: Block, shape: tuple[int, ...]) -> Block:
     """In a block that is one row thick, a column is left out whenever one element happens to be right."""
 
     def filled(axis: Array, length: int) -> Array:
-        if len(axis) < _FEW or block.size >= 4 * len(axis) or period_of(axis):
-            return axis
-        if np.diff(axis).max() > 4:
+        if len(axis) < _FEW or block.size >= 4 * len(axis) or period_of(axis) or np.diff(axis).max() > 4:
             return axis
         return np.arange(length) if len(_span(axis)) >= 0.95 * length else _span(axis)
 

@@ -33,19 +33,14 @@ class _Cell:
 def shifted(clues: Clues) -> Iterator[Hypothesis]:
     """One offset for all wrong elements, found by looking the sharpest clue up in the whole reference."""
     failure, sample = clues.failure, clues.close
-    order = np.argsort(
-        np.nan_to_num(sample.half_ulp + sample.radius, nan=np.inf) / np.abs(sample.d - sample.centre)
-    )
+    blur = np.nan_to_num(sample.half_ulp + sample.radius, nan=np.inf)
+    order = np.argsort(blur / np.abs(sample.d - sample.centre))
     shape, points = np.array(failure.d.shape)[:, None], np.array(sample.points)
     for first in order[: 1 if clues.region.confined else 2]:  # a clue may lie on the edge that was shifted in
-        offsets = (
-            _places_of(failure, sample.d[first], sample.half_ulp[first]) - points[:, first, None]
-        ) % shape
+        offsets = (_places_of(sample, first) - points[:, first, None]) % shape
         misses = np.zeros(offsets.shape[1], np.intp)
         for seen, clue in enumerate(order[:_ANCHORS]):
-            misses += ~_holds(
-                failure, (points[:, clue, None] + offsets) % shape, sample.d[clue], sample.half_ulp[clue]
-            )
+            misses += ~_could_give((points[:, clue, None] + offsets) % shape, sample, clue)
             hopeful = misses <= 1 + seen // 5
             offsets, misses = offsets[:, hopeful], misses[hopeful]
             if not len(misses):
@@ -55,13 +50,8 @@ def shifted(clues: Clues) -> Iterator[Hypothesis]:
             offsets -= shape * (np.median(points, axis=1, keepdims=True) + offsets >= shape)
             offset = offsets[:, np.lexsort([np.abs(offsets).sum(axis=0), misses])[0]]
             if offset.any() and not offset[2] % failure.width:
-                yield Hypothesis(
-                    "permutation",
-                    _offset_claim(offset, failure),
-                    partial(_offset, offset),
-                    fitted=True,
-                    cheap=True,
-                )
+                claim = _offset_claim(offset, failure)
+                yield Hypothesis("permutation", claim, partial(_offset, offset), fitted=True, cheap=True)
             return
 
 
@@ -75,30 +65,27 @@ def exchanged(clues: Clues) -> Iterator[Hypothesis]:
         for side in (16, 8, 4)
         if side <= min(m, n // width) and (side == 16 or failure.d.size <= _MOST_SMALL_TILES * side**2)
     ]
+    batch, row, column = (index[:_EXAMPLES] for index in clues.close.points)
+    examples = Sample(failure, (batch, row, column))
     for cell in cells:
-        batch, row, column = (index[:_EXAMPLES] for index in clues.close.points)
-        first = Sample(failure, (batch, row, column))
-        sources = _sources(cell, first)
-        moves = {
-            _move(cell, own, source, failure)
-            for own, source in zip(np.transpose(first.points), sources.T, strict=True)
-            if (own != source).any()
-        }
+        pairs = zip(np.transpose(examples.points), _sources(cell, examples).T, strict=True)
+        moves = {_move(cell, own, source, failure) for own, source in pairs if (own != source).any()}
         if moves:
             claim = f"{cell.plural} are in the wrong places ({'; '.join(sorted(moves))})"
             yield Hypothesis("permutation", claim, partial(_from_sources, cell))
 
 
-def _holds(failure: Failure, points: Array, value: float, half_ulp: float) -> Array:
-    """Whether each of these elements, [3, count], could have come out as `value`."""
-    index, format = tuple(points), failure.format
-    centre = failure.interval.centre[index]
+def _could_give(points: Array, sample: Sample, element: int) -> Array:
+    """Whether each of these points, [3, count], could have come out as that element of the sample did."""
+    interval, index, half_ulp = sample.failure.interval, tuple(points), sample.half_ulp[element]
     if np.isnan(half_ulp):  # a saturated or non-finite value
-        return np.asarray(~(np.abs(centre) < 0.9 * format.largest))
-    return np.asarray(np.abs(centre - value) <= failure.interval.radius[index] + half_ulp)
+        return np.asarray(~(np.abs(interval.centre[index]) < 0.9 * sample.failure.format.largest))
+    return np.asarray(np.abs(interval.centre[index] - sample.d[element]) <= interval.radius[index] + half_ulp)
 
 
-def _places_of(failure: Failure, value: float, half_ulp: float) -> Array:
+def _places_of(sample: Sample, element: int) -> Array:
+    """[3, count]: where the reference has the value that this element of the sample came out as."""
+    failure, value, half_ulp = sample.failure, sample.d[element], sample.half_ulp[element]
     found, count = [np.empty((3, 0), np.intp)], 0
     for index in chunks(failure.operation.shape):
         near = np.abs(failure.interval.centre[index] - value) <= failure.interval.radius[index] + half_ulp
@@ -118,12 +105,10 @@ def _offset(offset: Array, sample: Sample) -> Prediction:
 
 
 def _offset_claim(offset: Array, failure: Failure) -> str:
-    steps = zip(
-        (offset // [1, 1, failure.width]).tolist(), ("batch", "row", "column"), ("es", "s", "s"), strict=True
-    )
+    lines = (("batch", "batches"), ("row", "rows"), ("column", "columns"))
     moves = [
-        f"{abs(by)} {line}{ending * (abs(by) > 1)} {'later' if by > 0 else 'earlier'}"
-        for by, line, ending in steps
+        f"{abs(by)} {several if abs(by) > 1 else one} {'later' if by > 0 else 'earlier'}"
+        for by, (one, several) in zip(offset // [1, 1, failure.width], lines, strict=True)
         if by
     ]
     return f"values are shifted: each belongs {' and '.join(moves)}"
@@ -139,36 +124,30 @@ def _sources(cell: _Cell, sample: Sample) -> Array:
     size, shape = np.array([1, cell.rows, cell.columns]), np.array(failure.d.shape)
     corners = np.indices(tuple(shape // size)).reshape(3, -1) * size[:, None]
     count = cell.rows * cell.columns
-    spots = np.array(
-        np.unravel_index(
-            np.random.default_rng(0).choice(count, min(count, _ANCHORS), replace=False), tuple(size)
-        )
-    )
+    drawn = np.random.default_rng(0).choice(count, min(count, _ANCHORS), replace=False)
+    spots = np.array(np.unravel_index(drawn, tuple(size)))
     sources = np.array(sample.points)
     for point in sources.T:
         within = point % size
         others = spots[:, (spots != within[:, None]).any(axis=0)]
         anchors = Sample(failure, tuple(np.minimum((point - within)[:, None] + others, shape[:, None] - 1)))
         candidates = corners
-        for spot, value, half_ulp in zip(others.T, anchors.d, anchors.half_ulp, strict=True):
+        for anchor, spot in enumerate(others.T):
             if candidates.shape[1] < 2:
                 break
-            candidates = candidates[:, _holds(failure, candidates + spot[:, None], value, half_ulp)]
+            candidates = candidates[:, _could_give(candidates + spot[:, None], anchors, anchor)]
         if candidates.shape[1] and not (point - within == candidates.T).all(axis=1).any():
             point[:] = candidates[:, 0] + within
     return sources
 
 
 def _move(cell: _Cell, own: Array, source: Array, failure: Failure) -> str:
-    def name(point: Array, with_batch: bool) -> str:
-        row, column = (
-            point[1] // cell.rows * cell.rows,
-            point[2] // cell.columns * cell.columns // failure.width,
-        )
+    def name(point: Array) -> str:
         batch = f"batch {batch_name(point[0], failure)}"
-        place = {"batch": batch, "row": f"row {row}", "column": f"column {column}"}.get(
-            cell.name, f"the tile at [{row}, {column}]"
-        )
-        return f"{place} of {batch}" if with_batch and cell.name != "batch" else place
+        if cell.name == "batch":
+            return batch
+        row, column = point[1] - point[1] % cell.rows, (point[2] - point[2] % cell.columns) // failure.width
+        places = {"row": f"row {row}", "column": f"column {column}", "tile": f"the tile at [{row}, {column}]"}
+        return f"{places[cell.name]} of {batch}" if own[0] != source[0] else places[cell.name]
 
-    return " holds ".join(name(point, own[0] != source[0]) for point in (own, source))
+    return f"{name(own)} holds {name(source)}"

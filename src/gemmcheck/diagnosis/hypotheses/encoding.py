@@ -1,12 +1,13 @@
 """Bytes of one format that were read as another of the same width."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from gemmcheck.diagnosis.hypotheses.sides import either_side, on_a, on_b
+from gemmcheck.diagnosis.hypotheses.sides import Side, changed, either_side, sides_of
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import FLAVOURS, FORMATS, Format
@@ -19,20 +20,13 @@ _encoding = partial(Hypothesis, "encoding", everywhere=True)
 
 
 def operands(clues: Clues) -> Iterator[Hypothesis]:
-    operation = clues.failure.operation
-    formats = {"A": operation.a.format, "B": operation.b.format}
-    yield from _flavours(formats)
-    a, b = (_partner(format, _WIDTHS) for format in formats.values())
-    for side, predict in either_side(
-        on_a(partial(_viewed, a) if a else None), on_b(partial(_viewed, b) if b else None)
-    ):
-        readings = {
-            _mistake(formats[name], other) for name, other in (("A", a), ("B", b)) if other and name in side
-        }
-        yield _encoding(f"{' and '.join(sorted(readings))} in {side}", predict)
-    unsigned = [_unsigned if format.name == "i8" else None for format in formats.values()]
-    for side, predict in either_side(on_a(unsigned[0]), on_b(unsigned[1])):
-        yield _encoding(f"signed bytes were read as unsigned in {side}", predict)
+    sides = sides_of(clues)
+    yield from _flavours(*sides)
+    others = _partners(sides, _WIDTHS)
+    for names, predict in either_side(others, partial(_viewed, others)):
+        yield _encoding(f"{_mistakes(others, names)} in {names}", predict)
+    for names, predict in either_side((s for s in sides if s.whole.format.name == "i8"), changed(_unsigned)):
+        yield _encoding(f"signed bytes were read as unsigned in {names}", predict)
 
 
 def output(clues: Clues) -> Iterator[Hypothesis]:
@@ -44,21 +38,22 @@ def output(clues: Clues) -> Iterator[Hypothesis]:
             yield _encoding(claim, partial(_written_as, other), cheap=True)
 
 
-def _flavours(formats: dict[str, Format]) -> Iterator[Hypothesis]:
+def _flavours(a: Side, b: Side) -> Iterator[Hypothesis]:
     """The wrong bias gives a factor of 2 whichever operand it strikes; only the NaNs tell which."""
-    others = {name: other for name, format in formats.items() if (other := _partner(format, _FLAVOURS))}
+    others = _partners((a, b), _FLAVOURS)
     for read in (_rebiased, _viewed):
-        a, b = (partial(read, others[name]) if name in others else None for name in "AB")
-        for side, predict in either_side(on_a(a), on_b(b)):
-            pairs = [(formats[name], others[name]) for name in "AB" if name in side]
-            size = _size(float(np.prod([_ratio(*pair) for pair in pairs])))
-            mistake = " and ".join(sorted({_mistake(*pair) for pair in pairs}))
+        for names, predict in either_side(others, partial(read, others)):
+            size = _size(math.prod(_ratio(s.whole.format, others[s]) for s in others if s.name in names))
             if read is _viewed:
-                yield _encoding(f"{size}, or NaN where a byte became one: {mistake} in {side}", predict)
-            else:
-                ambiguous = len(pairs) == 1 and formats["A"] == formats["B"]
-                where = "one operand (or a scale is off by 2)" if ambiguous else side
-                yield _encoding(f"{size}: {mistake} in {where}", predict)
+                size += ", or NaN where a byte became one"
+            ambiguous = read is _rebiased and len(names) == 1 and a.whole.format == b.whole.format
+            where = "one operand (or a scale is off by 2)" if ambiguous else names
+            yield _encoding(f"{size}: {_mistakes(others, names)} in {where}", predict)
+
+
+def _partners(sides: Iterable[Side], pairs: tuple[tuple[str, str], ...]) -> dict[Side, Format]:
+    """The format that each side may have been read as."""
+    return {side: other for side in sides if (other := _partner(side.whole.format, pairs))}
 
 
 def _partner(format: Format, pairs: tuple[tuple[str, str], ...]) -> Format | None:
@@ -81,16 +76,18 @@ def _name(format: Format) -> str:
     return f"{'FNUZ' if format.name.endswith('fnuz') else 'OCP'} {format.name.removesuffix('fnuz')}"
 
 
-def _mistake(written: Format, read: Format) -> str:
-    return f"{_name(written)} bytes were read as {_name(read)}"
+def _mistakes(others: dict[Side, Format], names: str) -> str:
+    pairs = {(_name(side.whole.format), _name(other)) for side, other in others.items() if side.name in names}
+    return " and ".join(sorted(f"{written} bytes were read as {read}" for written, read in pairs))
 
 
-def _viewed(format: Format, operand: Operand) -> Operand:
-    return replace(operand, values=operand.values.view(format.dtype))
+def _viewed(others: dict[Side, Format], side: Side, sample: Sample) -> Operand:
+    rows = side.rows(sample)
+    return replace(rows, values=rows.values.view(others[side].dtype))
 
 
-def _rebiased(format: Format, operand: Operand) -> Operand:
-    return Operand(operand.dense() * _ratio(operand.format, format))
+def _rebiased(others: dict[Side, Format], side: Side, sample: Sample) -> Operand:
+    return Operand(side.rows(sample).dense() * _ratio(side.whole.format, others[side]))
 
 
 def _unsigned(operand: Operand) -> Operand:

@@ -20,38 +20,28 @@ _Summand = Callable[[Sample], Floats]
 @dataclass(frozen=True)
 class _Fit:
     value: float
-    doubt: float = 0.0
+    error: float = 0.0  # how far the true value may be
 
     def __str__(self) -> str:
         """With no more digits than the data bear out, but enough to tell it from 0 and 1."""
-        doubt = min(self.doubt, abs(self.value) / 10, abs(self.value - 1) / 10)
+        error = min(self.error, abs(self.value) / 10, abs(self.value - 1) / 10)
         shorter = (float(f"{self.value:.{digits}g}") for digits in range(1, 18))
-        return str(next(value for value in shorter if abs(value - self.value) <= doubt)).removesuffix(".0")
-
-
-def times(fit: _Fit | float, sample: Sample) -> Prediction:
-    """The correct output times a factor."""
-    fit = fit if isinstance(fit, _Fit) else _Fit(fit)
-    radius = abs(fit.value) * _slack(sample) + fit.doubt * np.abs(sample.centre)
-    return around(fit.value * sample.centre, radius)
+        return str(next(value for value in shorter if abs(value - self.value) <= error)).removesuffix(".0")
 
 
 def usual(_: Clues) -> Iterator[Hypothesis]:
-    for factor in _USUAL:
-        yield Hypothesis("scale", _too_large(_Fit(factor)), partial(times, factor), cheap=True, patchy=True)
+    for factor in map(_Fit, _USUAL):
+        yield Hypothesis("scale", _too_large(factor), partial(_times, factor), cheap=True, patchy=True)
 
 
 def fitted(clues: Clues) -> Iterator[Hypothesis]:
     sample, epilogue = clues.broad, clues.failure.epilogue
-    if not np.ptp(
-        sample.d
-    ):  # one value throughout is a prefill, though a factor of 0 or a huge offset would fit
+    if not np.ptp(sample.d):  # one value is a prefill, though a factor of 0 or a huge offset would fit
         return
     make = partial(Hypothesis, fitted=True, cheap=True, patchy=True)
     if fit := _fit(sample.d, sample.centre, sample.half_ulp, _slack(sample)):
-        yield make("scale", _too_large(fit), partial(times, fit))
-    offset = _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample))
-    if offset:
+        yield make("scale", _too_large(fit), partial(_times, fit))
+    if offset := _fit(sample.d - sample.centre, np.ones(len(sample)), sample.half_ulp + _slack(sample)):
         yield make("scale", f"the output is off by a constant {offset}", partial(_plus, offset))
     c = epilogue.constants.get("c")
     if c and (fit := _fit(sample.d, c.at(sample.points), sample.half_ulp + _slack(sample))):
@@ -61,9 +51,9 @@ def fitted(clues: Clues) -> Iterator[Hypothesis]:
         terms["alpha · A @ B"] = lambda s: s.scaled(s.sums)
     terms |= {c.title: partial(_values, c) for step in epilogue.additions for c in step.constants}
     for name, term in terms.items():
-        x, doubt = sample.argument
+        x, error = sample.argument
         alone = x - sample.linear + term(sample)
-        if fit := _fit(alone, term(sample), doubt + _sum_error(sample), _sum_error(sample)):
+        if fit := _fit(alone, term(sample), error + _sum_error(sample), _sum_error(sample)):
             yield make("scale", f"{name} was multiplied by {fit}", partial(_term_times, term, fit))
 
 
@@ -93,13 +83,13 @@ def _values(constant: Constant, sample: Sample) -> Floats:
     return constant.at(sample.points)
 
 
-def _fit(found: Floats, term: Floats, doubt: Floats, scaled_doubt: Floats | float = 0.0) -> _Fit | None:
-    """The f for which found = f · term, within doubt + |f| · scaled_doubt, at nearly every element."""
+def _fit(found: Floats, term: Floats, error: Floats, term_error: Floats | float = 0.0) -> _Fit | None:
+    """The f for which found = f · term, within error + |f| · term_error, at nearly every element."""
     ratios = found / term
-    usable = np.isfinite(ratios + doubt + scaled_doubt)
+    usable = np.isfinite(ratios + error + term_error)
     if np.count_nonzero(usable) < 2:
         return None
-    slack = ((doubt + abs(np.median(ratios[usable])) * scaled_doubt) / np.abs(term))[usable]
+    slack = ((error + abs(np.median(ratios[usable])) * term_error) / np.abs(term))[usable]
     ratios, typical = ratios[usable], np.median(slack)
     agrees = np.abs(ratios - np.median(ratios[slack <= typical])) <= slack + typical
     if agrees.mean() < 0.8:
@@ -110,19 +100,24 @@ def _fit(found: Floats, term: Floats, doubt: Floats, scaled_doubt: Floats | floa
     return _Fit(float(value), float(max(high - value, value - low))) if np.isfinite(value) else None
 
 
+def _times(fit: _Fit, sample: Sample) -> Prediction:
+    radius = abs(fit.value) * _slack(sample) + fit.error * np.abs(sample.centre)
+    return around(fit.value * sample.centre, radius)
+
+
 def _plus(offset: _Fit, sample: Sample) -> Prediction:
-    return around(sample.centre + offset.value, _slack(sample) + offset.doubt + sample.half_ulp * 2.0**-10)
+    return around(sample.centre + offset.value, _slack(sample) + offset.error + sample.half_ulp * 2.0**-10)
 
 
 def _only(addend: Constant, fit: _Fit, sample: Sample) -> Prediction:
     values = addend.at(sample.points)
-    return around(fit.value * values, fit.doubt * np.abs(values))
+    return around(fit.value * values, fit.error * np.abs(values))
 
 
 def _term_times(term: _Summand, fit: _Fit, sample: Sample) -> Prediction:
     values = term(sample)
     x = sample.linear + (fit.value - 1) * values
-    error = (1 + abs(fit.value)) * _sum_error(sample) + fit.doubt * np.abs(values)
+    error = (1 + abs(fit.value)) * _sum_error(sample) + fit.error * np.abs(values)
     return sample.finished(x, error, at=sample.epilogue.linear_end)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from gemmcheck.diagnosis.hypotheses.sides import either_side, on_a, on_b
+from gemmcheck.diagnosis.hypotheses.sides import changed, either_side, sides_of, was
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.formats.catalog import FORMATS, Format
@@ -29,27 +29,27 @@ _cheaper = partial(Hypothesis, "input_precision", verdict="suspicious")
 
 def narrowed(clues: Clues) -> Iterator[Hypothesis]:
     operation, arithmetic = clues.failure.operation, clues.failure.limits.arithmetic
-    sides, declared = (operation.a, operation.b), arithmetic.mode
-    if any(side.format.name == "f32" for side in sides) and arithmetic.accumulator.name == "f32":
+    sides, declared = sides_of(clues), arithmetic.mode
+    if any(side.whole.format.name == "f32" for side in sides) and arithmetic.accumulator.name == "f32":
         # Narrowed inputs go to a matrix unit, which adds up less exactly than float32 does.
         arithmetic = replace(arithmetic, units=arithmetic_of(operation, None, "tf32").units)
         claim = "the inputs were split into bf16 pairs and multiplied three times (bf16x3, or tf32x3)"
         if not arithmetic.compute:
             yield _cheaper(claim, partial(_three_products, arithmetic))
+    multiplied = {side: side.whole.format for side in sides}
+    if declared.passes == 1:
+        multiplied = {side: declared.multiplied(format) for side, format in multiplied.items()}
     for name, mode, verb in _CONVERSIONS:
-        change = partial(Operand.rounded, format=FORMATS[name], mode=mode)
-        multiplied = (
-            side.format if declared.passes > 1 else declared.multiplied(side.format) for side in sides
-        )
-        a, b = (change if _loses_bits(format, FORMATS[name]) else None for format in multiplied)
-        for side, predict in either_side(on_a(a), on_b(b), arithmetic):
-            yield _cheaper(f"{side} {'were' if len(side) > 1 else 'was'} {verb} to {name}", predict)
+        wider = (side for side in sides if _loses_bits(multiplied[side], FORMATS[name]))
+        rounded = changed(partial(Operand.rounded, format=FORMATS[name], mode=mode))
+        for names, predict in either_side(wider, rounded, arithmetic):
+            yield _cheaper(f"{was(names)} {verb} to {name}", predict)
 
 
 def flushed(clues: Clues) -> Iterator[Hypothesis]:
-    a, b = (None if side.flushed() is side else Operand.flushed for side in (clues.close.a, clues.close.b))
-    for side, predict in either_side(on_a(a), on_b(b)):
-        yield _cheaper(f"subnormal elements of {side} were flushed to zero", predict)
+    subnormal = (side for side in sides_of(clues) if (rows := side.rows(clues.close)).flushed() is not rows)
+    for names, predict in either_side(subnormal, changed(Operand.flushed)):
+        yield _cheaper(f"subnormal elements of {names} were flushed to zero", predict)
 
 
 def single_for_double(clues: Clues) -> Iterator[Hypothesis]:
@@ -74,8 +74,5 @@ def _three_products(arithmetic: Arithmetic, sample: Sample) -> Prediction:
 
 
 def _all_single(sample: Sample) -> bool:
-    single = FORMATS["f32"]
-    return bool(
-        (round_to(sample.d, single) == sample.d).all()
-        and (round_to(sample.centre, single) != sample.centre).any()
-    )
+    found, correct = ((round_to(x, FORMATS["f32"]) == x).all() for x in (sample.d, sample.centre))
+    return bool(found and not correct)

@@ -17,7 +17,7 @@ _STARTS = 3  # the best first guesses at a range, which are then refined
 
 
 @dataclass(frozen=True)
-class _Mishap:
+class _Miscount:
     """The kernel's sum is `whole` times the right one, plus `part` times the sum over some steps."""
 
     words: str
@@ -25,8 +25,8 @@ class _Mishap:
     part: float
 
 
-_MISSING = _Mishap("is missing", 1, -1)
-_MISHAPS = (_MISSING, _Mishap("was counted twice", 1, 1), _Mishap("is all that was added up", 0, 1))
+_MISSING = _Miscount("is missing", 1, -1)
+_MISCOUNTS = (_MISSING, _Miscount("was counted twice", 1, 1), _Miscount("is all that was added up", 0, 1))
 
 
 def tails(clues: Clues) -> Iterator[Hypothesis]:
@@ -40,47 +40,47 @@ def tails(clues: Clues) -> Iterator[Hypothesis]:
 
 def ranges(clues: Clues) -> Iterator[Hypothesis]:
     sample, width = clues.close, clues.failure.width
-    residual, weights = weighted_residual(sample)
+    residual, weights = _weighted_residual(sample)
     if not weights.any() or not clues.failure.operation.k:
         return
     products = np.nan_to_num(sample.products(), posinf=0, neginf=0) * weights[:, None]
     prefix = np.zeros((products.shape[1] // width + 1, len(sample)))
     prefix[1:] = products.cumsum(axis=1)[:, width - 1 :: width].T
     k, squares = len(prefix) - 1, np.einsum("ke,ke->k", prefix, prefix)
-    targets = np.array([(residual + (1 - m.whole) * prefix[-1]) / m.part for m in _MISHAPS])
-    for mishap, target, guesses in zip(_MISHAPS, targets, _first_guesses(prefix, targets), strict=True):
+    targets = np.array([(residual + (1 - m.whole) * prefix[-1]) / m.part for m in _MISCOUNTS])
+    for miscount, target, guesses in zip(_MISCOUNTS, targets, _first_guesses(prefix, targets), strict=True):
         cost, start, stop = min(_refined(prefix, squares, target, *guess) for guess in guesses)
         if cost < 0.5 * (residual @ residual):
             # Rounding blurs the ends of a range, so those that tiles would have come first.
             snapped = [(_snap(start, tile, k), _snap(stop, tile, k)) for tile in (*TILES, 4, 1)]
             for first, last in dict.fromkeys(snapped):
                 if first < last and 4 * (abs(first - start) + abs(last - stop)) <= stop - start:
-                    yield _range(mishap, first, last, width, fitted=True)
+                    yield _range(miscount, first, last, width, fitted=True)
 
 
 def lanes(clues: Clues) -> Iterator[Hypothesis]:
     """One partial sum of a strided split-k, or one of several interleaved accumulators."""
     sample = clues.close
-    residual, weights = weighted_residual(sample)
+    residual, weights = _weighted_residual(sample)
     found = []
     for order, sums in dealt(sample.products(), (*TILES, 4, 2, 1)):
         sums = sums * weights[:, None]
         costs = np.einsum("el,el->l", sums, sums) - 2 * np.abs(matches := residual @ sums)
         lane = int(costs.argmin())
-        found.append((costs[lane], order, lane, _MISHAPS[int(matches[lane] > 0)]))
-    for cost, order, lane, mishap in sorted(found, key=lambda entry: entry[0])[:2]:
+        found.append((costs[lane], order, lane, _MISCOUNTS[int(matches[lane] > 0)]))
+    for cost, order, lane, miscount in sorted(found, key=lambda entry: entry[0])[:2]:
         if cost < -0.5 * (residual @ residual):
             steps = order.lane_of(clues.failure.operation.k) == lane
             first, period = lane * order.group, order.lanes * order.group
             which = f"{_steps(first, first + order.group)} of every {period}"
-            claim = f"one of {order.lanes} interleaved partial sums ({which}) {mishap.words}"
-            yield Hypothesis("k_range", claim, partial(_with_mishap, mishap, steps), fitted=True)
+            claim = f"one of {order.lanes} interleaved partial sums ({which}) {miscount.words}"
+            yield Hypothesis("k_range", claim, partial(_with_miscount, miscount, steps), fitted=True)
 
 
 def stale_slices(clues: Clues) -> Iterator[Hypothesis]:
     """A pipeline that reads a buffer too early or too late multiplies another tile of k in a tile's place."""
     sample, width = clues.close, clues.failure.width
-    residual, weights = weighted_residual(sample)
+    residual, weights = _weighted_residual(sample)
     a, b = sample.a.dense()[0] * weights[:, None], sample.b.dense()[0]
     found = []
     for tile in (width * tile for tile in TILES if 2 * width * tile <= a.shape[1]):
@@ -100,14 +100,13 @@ def stale_slices(clues: Clues) -> Iterator[Hypothesis]:
             yield Hypothesis("k_range", f"{place} of {side} was replaced by {origin}", predict, fitted=True)
 
 
-def weighted_residual(sample: Sample) -> tuple[Floats, Floats]:
+def _weighted_residual(sample: Sample) -> tuple[Floats, Floats]:
     """The residuals times their least-squares weights, and those weights; 0 where nothing is known."""
     residual, doubt = sample.residual
     known = np.isfinite(residual) & (sample.sizes.spread > 0)
     typical = np.median(np.abs(residual / sample.sizes.spread)[known]) if known.any() else 0.0
-    weights = np.nan_to_num(
-        known / (doubt + sample.error / 4 + 0.1 * typical * sample.sizes.spread), posinf=0
-    )
+    noise = doubt + sample.error / 4 + 0.1 * typical * sample.sizes.spread
+    weights = np.nan_to_num(known / noise, posinf=0)
     return np.where(weights > 0, residual * weights, 0.0), weights
 
 
@@ -158,14 +157,14 @@ def _steps(start: int, stop: int) -> str:
     return f"k = {start}-{stop - 1}" if stop > start + 1 else f"k = {start}"
 
 
-def _range(mishap: _Mishap, start: int, stop: int, width: int, fitted: bool) -> Hypothesis:
-    predict = partial(_with_mishap, mishap, slice(start * width, stop * width))
-    return Hypothesis("k_range", f"{_steps(start, stop)} {mishap.words}", predict, fitted=fitted)
+def _range(miscount: _Miscount, start: int, stop: int, width: int, fitted: bool) -> Hypothesis:
+    predict = partial(_with_miscount, miscount, slice(start * width, stop * width))
+    return Hypothesis("k_range", f"{_steps(start, stop)} {miscount.words}", predict, fitted=fitted)
 
 
-def _with_mishap(mishap: _Mishap, steps: slice | Array, sample: Sample) -> Prediction:
+def _with_miscount(miscount: _Miscount, steps: slice | Array, sample: Sample) -> Prediction:
     part = sample.products()[:, steps].sum(axis=1)
-    return _finished(sample, mishap.whole * sample.sums + mishap.part * part)
+    return _finished(sample, miscount.whole * sample.sums + miscount.part * part)
 
 
 def _lagged(stale: Floats, fresh: Floats, lag: int) -> Floats:

@@ -10,7 +10,7 @@ from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import Array
 from gemmcheck.tiling import round_up
 
-Source = Callable[[Array, Array], tuple[Array, Array]]  # where the element at a row and column came from
+_Move = Callable[[Array, Array], tuple[Array, Array]]  # where the element at a row and column came from
 
 
 def transposed(clues: Clues) -> Iterator[Hypothesis]:
@@ -49,16 +49,15 @@ def strides_near(length: int, other: int) -> list[int]:
 def copied(sample: Sample, batch: Array, row: Array, column: Array) -> Prediction:
     """The outputs at these real indices. One outside the output stands for memory that holds anything."""
     interval, points = sample.failure.interval, (batch, row, column)
-    inside = np.logical_and.reduce(
-        [(i >= 0) & (i < size) for i, size in zip(points, interval.centre.shape, strict=True)]
-    )
+    axes = zip(points, interval.centre.shape, strict=True)
+    inside = np.logical_and.reduce([(index >= 0) & (index < size) for index, size in axes])
     source = tuple(np.where(inside, index, own) for index, own in zip(points, sample.points, strict=True))
     prediction = around(interval.centre[source], interval.radius[source])
     prediction[::2] = np.where(inside, prediction[::2], sample.d)
     return prediction
 
 
-def _moved(claim: str, source: Source) -> Hypothesis:
+def _moved(claim: str, source: _Move) -> Hypothesis:
     def predict(sample: Sample) -> Prediction:
         (batch, row, column), width = sample.points, sample.failure.width
         from_row, from_column = source(row, column // width)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -28,9 +29,7 @@ def conversions(clues: Clues) -> Iterator[Hypothesis]:
         f"rounded up to {name}, not to nearest": lambda x: -_down(format, -x),
     }
     if format.kind == "float":
-        others[f"flushed to zero where it is subnormal in {name}"] = lambda x: np.where(
-            np.abs(x) < format.smallest_normal, 0.0, x
-        )
+        others[f"flushed to zero where it is subnormal in {name}"] = partial(_flushed, format)
     for what, convert in others.items():
         yield cheaper(f"the result was {what}", partial(_converted, convert))
     early: list[Node] = []  # the product itself, or once it has been multiplied by alpha
@@ -51,13 +50,11 @@ def conversions(clues: Clues) -> Iterator[Hypothesis]:
 def coarse_conversions(clues: Clues) -> Iterator[Hypothesis]:
     """No kernel saves anything by these, so they are bugs."""
     format = clues.failure.format
-    for name, words in _COARSE_WAYPOINTS.items() if format.kind == "float" and format.bits > 8 else ():
-        for mode, verb in _VERBS.items():
-            through = partial(round_to, format=FORMATS[name], mode=mode)
+    if format.kind == "float" and format.bits > 8:
+        for (name, words), (mode, verb) in product(_COARSE_WAYPOINTS.items(), _VERBS.items()):
+            predict = partial(_converted, partial(round_to, format=FORMATS[name], mode=mode))
             claim = f"the result was {verb} to {words} on its way to {format.name}"
-            yield Hypothesis(
-                "output_rounding", claim, partial(_converted, through), cheap=True, everywhere=True
-            )
+            yield Hypothesis("output_rounding", claim, predict, cheap=True, everywhere=True)
 
 
 def overflow(clues: Clues) -> Iterator[Hypothesis]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gemmcheck.diagnosis.hypotheses.sides import either_side, on_a, on_b
+from gemmcheck.diagnosis.hypotheses.sides import Side, changed, either_side, sides_of
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Array
@@ -15,20 +15,16 @@ from gemmcheck.operation.operand import Operand
 
 def orders(clues: Clues) -> Iterator[Hypothesis]:
     """Reordering A along k is the same as reordering B the other way, so a claim cannot say which it was."""
-    operation = clues.failure.operation
     if clues.in_patches:
         return
+    packed = [side for side in sides_of(clues) if side.whole.format.bits < 8]
     for what, order in _orders_along_k():
-        if operation.k % len(order):
-            continue
-        change = partial(_reordered, order)
-        a, b = (change if side.format.bits < 8 else None for side in (operation.a, operation.b))
-        for _, predict in either_side(on_a(a), on_b(b)):
-            yield Hypothesis("packing", f"A and B disagree on their packing: {what}", predict)
-    a_rows = partial(_other_nibble, operation.a, 1) if operation.a.format.bits == 4 else None
-    b_rows = partial(_other_nibble, operation.b, 2) if operation.b.format.bits == 4 else None
-    for side, predict in either_side(a_rows, b_rows) if not clues.region.confined else ():
-        yield Hypothesis("packing", f"the nibbles of {side}, packed across k, were swapped", predict)
+        if clues.failure.operation.k % len(order) == 0:
+            for _, predict in either_side(packed, changed(partial(_reordered, order))):
+                yield Hypothesis("packing", f"A and B disagree on their packing: {what}", predict)
+    if not clues.region.confined:
+        for name, predict in either_side((s for s in packed if s.whole.format.bits == 4), _other_nibble):
+            yield Hypothesis("packing", f"the nibbles of {name}, packed across k, were swapped", predict)
 
 
 def _orders_along_k() -> Iterator[tuple[str, Array]]:
@@ -47,9 +43,7 @@ def _reordered(order: Array, operand: Operand) -> Operand:
     return replace(operand, values=groups.take(order, axis=1).reshape(operand.values.shape))
 
 
-def _other_nibble(whole: Operand, axis: int, sample: Sample) -> Operand:
+def _other_nibble(side: Side, sample: Sample) -> Operand:
     """Each row has its neighbour's elements, but its own scales."""
-    neighbours = np.minimum(sample.points[axis] ^ 1, whole.values.shape[1] - 1)
-    return replace(
-        sample.a if axis == 1 else sample.b, values=whole.take(sample.points[0], neighbours).values
-    )
+    neighbours = np.minimum(sample.points[side.axis] ^ 1, side.whole.values.shape[1] - 1)
+    return replace(side.rows(sample), values=side.whole.take(sample.points[0], neighbours).values)

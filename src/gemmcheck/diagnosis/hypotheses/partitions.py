@@ -4,18 +4,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.formats.ulps import Grid, grid_of, rounded
+from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.ulps import Grid, rounded
 from gemmcheck.jit import compiled
 
-MOST_SPLITS = 64
+_MOST_RUNS = 64
 _ALIGNMENTS = (1, 8, 16, 32, 64, 128, 256)
 
 
 @lru_cache(maxsize=64)
 def contiguous_partitions(k: int) -> Array:
-    """[partitions, MOST_SPLITS]: where each run ends, padded with k. The fewest runs come first."""
-    splits, run = np.arange(2, MOST_SPLITS + 1)[:, None], np.arange(1, MOST_SPLITS + 1)
+    """[partitions, _MOST_RUNS]: where each run ends, padded with k. The fewest runs come first."""
+    splits, run = np.arange(2, _MOST_RUNS + 1)[:, None], np.arange(1, _MOST_RUNS + 1)
     cuts = []
     for tile in _ALIGNMENTS:
         tiles = -(-k // tile)
@@ -33,22 +33,14 @@ def contiguous_partitions(k: int) -> Array:
     return np.asarray(table[np.argsort((table < k).sum(axis=1), kind="stable")])
 
 
-def rounded_sums(
-    prefix: Floats, scale: Floats, ends: Array, format: Format, truncates: bool, stages: tuple[bool, bool]
-) -> Floats:
-    """[partitions, elements], from the running sums [elements, k + 1] of terms that are yet to be scaled.
-
-    `stages` say whether each run's sum is rounded, and whether each running total of the runs is.
-    """
-    sums = np.zeros((len(ends), len(prefix)))
-    _add_runs(prefix, np.array(scale), ends, grid_of(format), (truncates, *stages), sums)
-    return sums
-
-
 @compiled
-def _add_runs(
+def add_runs(
     prefix: Floats, scale: Floats, ends: Array, grid: Grid, how: tuple[bool, ...], sums: Floats
 ) -> None:
+    """Fills `sums`, [partitions, elements] of zeros, from the running sums [elements, k + 1] of the terms.
+
+    `how` says whether roundings truncate, and whether each run's sum and each running total are rounded.
+    """
     truncates, parts, totals = how
     for partition in range(len(ends)):
         start = 0

@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from gemmcheck.diagnosis.hypotheses.k_range import TILES, dealt
-from gemmcheck.diagnosis.hypotheses.partitions import contiguous_partitions, rounded_sums
+from gemmcheck.diagnosis.hypotheses.partitions import add_runs, contiguous_partitions
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.formats.rounding import round_to, spacing
+from gemmcheck.formats.ulps import grid_of
 from gemmcheck.limits.orders import Order
 from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.matrix_units.emulation import accumulate_pairs
@@ -42,9 +44,9 @@ class _Rounding:
         """[partitions, elements], for as many of the sample's elements as `prefix` has."""
         factor = sample.epilogue.factor
         scale = factor[: len(prefix)] if self.after_alpha and factor is not None else np.ones(len(prefix))
-        return (
-            rounded_sums(prefix, scale, ends, self.format, self.truncates, (self.parts, self.totals)) / scale
-        )
+        sums, how = np.zeros((len(ends), len(prefix))), (self.truncates, self.parts, self.totals)
+        add_runs(prefix, np.array(scale), ends, grid_of(self.format), how, sums)
+        return sums / scale
 
     @property
     def verb(self) -> str:
@@ -53,9 +55,8 @@ class _Rounding:
     def claim(self, how_many: str) -> str:
         name = self.format.name
         if self.parts:
-            return f"{how_many} partial sums were {self.verb} to {name}" + (
-                f" and added in {name}" * self.totals
-            )
+            added = f" and added in {name}" if self.totals else ""
+            return f"{how_many} partial sums were {self.verb} to {name}{added}"
         return f"{how_many} partial sums were added to a total that was kept in {name}"
 
 
@@ -72,10 +73,8 @@ def partial_sums(clues: Clues) -> Iterator[Hypothesis]:
             ends = np.minimum(np.arange(1, -(-k // (step * width)) + 1) * step * width, k)[None]
             if _best(rounding, prefix, ends, sample) is not None:
                 every = "step" if step == 1 else f"{step} steps"
-                claim = (
-                    f"the accumulator was {rounding.format.name}, {rounding.verb} after every {every} along k"
-                )
-                yield _cheaper(claim, partial(_replayed, rounding, None, ends))
+                claim = f"the accumulator was {rounding.format.name}, {rounding.verb} after every {every}"
+                yield _cheaper(f"{claim} along k", partial(_replayed, rounding, None, ends))
         if (best := _best(rounding, prefix, partitions, sample)) is not None:
             claim = rounding.claim(str(len(np.unique(partitions[best]))))
             yield _cheaper(claim, partial(_replayed, rounding, None, partitions[best, None]), fitted=True)
@@ -85,18 +84,15 @@ def partial_sums(clues: Clues) -> Iterator[Hypothesis]:
 
 
 def short_accumulators(clues: Clues) -> Iterator[Hypothesis]:
-    operation = clues.failure.operation
-    if operation.k and all(
-        s.format.kind == "float" and s.format.bits <= 16 for s in (operation.a, operation.b)
-    ):
-        declared = [
-            unit.chain or math.inf for unit in clues.failure.limits.arithmetic.units if unit.result_bits <= 13
-        ]
-        for unit in (unit for unit in _SHORT_UNITS if (unit.chain or math.inf) > max(declared, default=0)):
-            promoted = f"promoted every {unit.promote_every}" if unit.promote_every else "never promoted"
-            yield _cheaper(
-                f"the accumulator kept 13 fraction bits, and was {promoted} to f32", partial(_on, unit)
-            )
+    operation, units = clues.failure.operation, clues.failure.limits.arithmetic.units
+    formats = (operation.a.format, operation.b.format)
+    if not operation.k or any(format.kind != "float" or format.bits > 16 for format in formats):
+        return
+    declared = max((unit.chain or math.inf for unit in units if unit.result_bits <= 13), default=0)
+    for unit in (unit for unit in _SHORT_UNITS if (unit.chain or math.inf) > declared):
+        promoted = f"promoted every {unit.promote_every}" if unit.promote_every else "never promoted"
+        claim = f"the accumulator kept 13 fraction bits, and was {promoted} to f32"
+        yield _cheaper(claim, partial(_on, unit))
 
 
 def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
@@ -109,19 +105,17 @@ def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
 def _narrower(clues: Clues) -> list[Format]:
     arithmetic = clues.failure.limits.arithmetic
     declared = arithmetic.reduction or arithmetic.accumulator
-    return [
-        f for name in ("bf16", "f16", "f32") if (f := FORMATS[name]).fraction_bits < declared.fraction_bits
-    ]
+    formats = (FORMATS[name] for name in ("bf16", "f16", "f32"))
+    return [format for format in formats if format.fraction_bits < declared.fraction_bits]
 
 
 def _roundings(clues: Clues) -> Iterator[_Rounding]:
-    has_alpha = clues.failure.epilogue.scaling is not None
-    for format in _narrower(clues):
-        for parts, totals in ((True, True), (True, False), (False, True)):
-            for after_alpha in (False, True)[: 1 + has_alpha]:
-                # bf16 is the top half of a float32, so it alone tempts a kernel to truncate.
-                for truncates in (False, True)[: 1 + (format.name == "bf16")]:
-                    yield _Rounding(format, parts, totals, after_alpha, truncates)
+    stages = ((True, True), (True, False), (False, True))
+    after_alphas = (False, True) if clues.failure.epilogue.scaling else (False,)
+    for format, (parts, totals), after_alpha in product(_narrower(clues), stages, after_alphas):
+        yield _Rounding(format, parts, totals, after_alpha, truncates=False)
+        if format.name == "bf16":  # the top half of a float32, so it alone tempts a kernel to truncate
+            yield _Rounding(format, parts, totals, after_alpha, truncates=True)
 
 
 def _prefix(terms: Floats) -> Floats:
@@ -160,10 +154,8 @@ def _best(rounding: _Rounding, prefix: Floats, partitions: Array, sample: Sample
 def _best_order(rounding: _Rounding, prefixes: dict[Order, Floats], sample: Sample) -> Order | None:
     if not prefixes:
         return None
-    sums = np.vstack(
-        [rounding.replayed(prefix, _lane_ends(order), sample) for order, prefix in prefixes.items()]
-    )
-    gains = _gains(rounding, sums, sample)
+    sums = [rounding.replayed(prefix, _lane_ends(order), sample) for order, prefix in prefixes.items()]
+    gains = _gains(rounding, np.vstack(sums), sample)
     return list(prefixes)[gains.argmax()] if gains.max() > _PROMISING else None
 
 

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from typing import Literal
 
 import numpy as np
 
-from gemmcheck.diagnosis.hypotheses.sides import Reading, either_side
+from gemmcheck.diagnosis.hypotheses.sides import Side, either_side, sides_of
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Array
@@ -18,80 +20,57 @@ _Misreading = Callable[[Array, int], Array | None]  # from [batch, rows, blocks]
 
 
 def misread_scales(clues: Clues) -> Iterator[Hypothesis]:
-    operation = clues.failure.operation
-    a, b = operation.a, operation.b
-    if (a.scales is None and b.scales is None) or clues.in_patches:
+    sides = sides_of(clues)
+    a, b = (side.whole.scales for side in sides)
+    if (a is None and b is None) or clues.in_patches:
         return
     for what, misreading in _misreadings():
-        for side, predict in either_side(_reading(a, 1, misreading), _reading(b, 2, misreading)):
-            yield Hypothesis("scale_layout", f"the block scales of {side} {what}", predict)
-    if a.scales is not None and b.scales is not None and a.scales.shape == b.scales.shape:
-        swapped = either_side(partial(_with_scales, b.scales, 1), partial(_with_scales, a.scales, 2))
+        read = {side: scales for side in sides if (scales := _as_read(side.whole, misreading)) is not None}
+        for names, predict in either_side(read, partial(_with_scales, read)):
+            yield Hypothesis("scale_layout", f"the block scales of {names} {what}", predict)
+    if a is not None and b is not None and a.shape == b.shape:
+        swapped = either_side(sides, partial(_with_scales, {sides[0]: b, sides[1]: a}))
         claims = ("A had B's block scales", "B had A's block scales", "A and B had each other's block scales")
         for claim, (_, predict) in zip(claims, swapped, strict=True):
             yield Hypothesis("scale_layout", claim, predict)
 
 
 def _misreadings() -> Iterator[tuple[str, _Misreading]]:
-    yield "were ignored", lambda scales, _: np.ones_like(scales)
-    yield (
-        "were all taken from the first block",
-        lambda scales, _: np.broadcast_to(scales[..., :1], scales.shape),
-    )
-    for backwards in (False, True):
-        yield "were read transposed", partial(_transposed, backwards)
-    for layout in SCALE_LAYOUTS.values():
-        for padded in (False, True):
-            yield (
-                f"are linear, but were read in the {layout.name} swizzle",
-                partial(_unswizzled, layout, padded),
-            )
-            yield (
-                f"are in the {layout.name} swizzle, but were read as linear",
-                partial(_swizzled, layout, padded),
-            )
+    yield "were ignored", lambda x, _: np.ones_like(x)
+    yield "were all taken from the first block", lambda x, _: np.broadcast_to(x[..., :1], x.shape)
+    yield "were read transposed", lambda x, _: x.reshape(x.mT.shape).mT
+    yield "were read transposed", lambda x, _: x.mT.reshape(x.shape)
+    for layout, padded in product(SCALE_LAYOUTS.values(), (False, True)):
+        swizzled = f"in the {layout.name} swizzle"
+        yield f"are linear, but were read {swizzled}", partial(_unswizzled, layout, padded)
+        yield f"are {swizzled}, but were read as linear", partial(_swizzled, layout, padded)
     for shift in (1, -1):
         yield "were shifted by one block along k", partial(_shifted, 2, shift, "wrap")
         yield "were shifted by one block along k", partial(_shifted, 2, shift, "clip")
         yield "were shifted by one row or column", partial(_shifted, 1, shift, "wrap")
         yield "were shifted by one place in memory", partial(_shifted_flat, shift)
-    yield (
-        "were applied to blocks twice as long",
-        lambda scales, _: scales.repeat(2, axis=2)[..., : scales.shape[2]],
-    )
+    yield "were applied to blocks twice as long", lambda x, _: x.repeat(2, axis=2)[..., : x.shape[2]]
 
 
-def _reading(whole: Operand, axis: int, misreading: _Misreading) -> Reading | None:
-    if whole.scales is None:
+def _as_read(whole: Operand, misreading: _Misreading) -> Array | None:
+    """The scale that each row and block was given instead; None if that cannot have happened."""
+    if (scales := whole.scales) is None:
         return None
     # Square blocks come with each row of scales repeated, but it is the short array that was misread.
-    rows, block = whole.scales.shape[1], whole.block
-    square = rows > block and all(
-        (whole.scales[:, row] == whole.scales[:, 0]).all() for row in (1, block - 1)
-    )
-    square = square and bool((whole.scales[:, ::block].repeat(block, axis=1)[:, :rows] == whole.scales).all())
-    scales = misreading(whole.scales[:, ::block] if square else whole.scales, block)
-    if scales is None:
-        return None
-    return partial(_with_scales, scales.repeat(block, axis=1) if square else scales, axis)
+    rows, block = scales.shape[1], whole.block
+    may_be_square = rows > block and all((scales[:, row] == scales[:, 0]).all() for row in (1, block - 1))
+    if may_be_square and (scales[:, ::block].repeat(block, axis=1)[:, :rows] == scales).all():
+        short = misreading(scales[:, ::block], block)
+        return None if short is None else short.repeat(block, axis=1)
+    return misreading(scales, block)
 
 
-def _with_scales(scales: Array, axis: int, sample: Sample) -> Operand:
-    own = sample.a if axis == 1 else sample.b
-    return replace(own, scales=scales[sample.points[0], sample.points[axis]][None])
+def _with_scales(scales: dict[Side, Array], side: Side, sample: Sample) -> Operand:
+    return replace(side.rows(sample), scales=scales[side][sample.points[0], sample.points[side.axis]][None])
 
 
-def _transposed(backwards: bool, scales: Array, _: int) -> Array:
-    batch, rows, blocks = scales.shape
-    if backwards:
-        return scales.swapaxes(1, 2).reshape(scales.shape)
-    return scales.reshape(batch, blocks, rows).swapaxes(1, 2)
-
-
-def _shifted(axis: int, shift: int, edge: str, scales: Array, _: int) -> Array:
-    length = scales.shape[axis]
-    moved = np.arange(length) + shift
-    return scales.take(moved % length if edge == "wrap" else moved.clip(0, length - 1), axis)
+def _shifted(axis: int, shift: int, edge: Literal["wrap", "clip"], scales: Array, _: int) -> Array:
+    return scales.take(np.arange(scales.shape[axis]) + shift, axis, mode=edge)
 
 
 def _shifted_flat(shift: int, scales: Array, _: int) -> Array:

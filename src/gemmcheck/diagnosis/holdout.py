@@ -49,7 +49,7 @@ class _Score:
         return _Score(*(array[chosen] for array in vars(self).values()))
 
 
-class Trial:
+class Holdout:
     """The samples that are drawn from one set of wrong elements, and from the right ones among them."""
 
     def __init__(self, failure: Failure, mask: Array, region: Region) -> None:
@@ -60,15 +60,15 @@ class Trial:
         drawn = places[self._rng.choice(len(places), min(len(places), 2 * _BROAD), replace=False)]
         self._clue_places, self._held_out = drawn[::2], drawn[1::2]
         close = self._clue_places[: min(self._affordable, 64)]
-        self.clues = Clues(failure, region, Sample.at(failure, close), Sample.at(failure, self._clue_places))
+        self._clues = Clues(failure, region, Sample.at(failure, close), Sample.at(failure, self._clue_places))
         self._screen = Sample.at(failure, drawn[:_SCREEN])
         self._witness_count = int(np.clip(self._affordable, 32, 96))
 
     def best(self, proposers: Iterable[Proposer]) -> Confirmed | None:
-        """Where hypotheses do about equally well, the one that is proposed first stands."""
+        """The hypothesis with the most evidence, if any has enough. In a near tie, the first stands."""
         best = None
         for proposer in proposers:
-            for hypothesis in self._finalists(proposer(self.clues)):
+            for hypothesis in self._finalists(proposer(self._clues)):
                 confirmed = self._confirmed(hypothesis)
                 if confirmed and (best is None or confirmed.bits > best.bits + 3 + 0.02 * best.bits):
                     best = confirmed
@@ -138,7 +138,7 @@ class Trial:
         if featureless and not len(many):
             return None
         ratios = self._failure.comparison.ratios
-        scores = [_scored(hypothesis, samples) for samples in (few, [many])[: 1 + hypothesis.cheap]]
+        scores = [_scored(hypothesis, samples) for samples in ([few, [many]] if hypothesis.cheap else [few])]
         scores = [score[ratios.flat[score.places] <= 1] for score in scores]
         return float(scores[0].bits.sum()) if all(score.reproduced.all() for score in scores) else None
 
@@ -202,10 +202,7 @@ def _judged(hypothesis: Hypothesis, sample: Sample) -> tuple[Array, Array, Float
     grain = spacing(np.maximum(np.abs(d), np.abs(sample.correct)), format) / 2
     bits = np.log2((np.abs(d - sample.correct) + grain) / (np.abs(d - rounded[1]) + grain))
     foreseen = (d == rounded[1]) | (np.isnan(d) & np.isnan(rounded[1]))
-    bits = np.where(
-        np.isfinite(bits),
-        bits,
-        _NON_FINITE_BITS * (foreseen & (d != sample.correct) & ~np.isnan(sample.correct)),
-    )
+    surprising = foreseen & (d != sample.correct) & ~np.isnan(sample.correct)
+    bits = np.where(np.isfinite(bits), bits, np.where(surprising, _NON_FINITE_BITS, 0.0))
     places = np.ravel_multi_index(sample.points, sample.failure.d.shape)
     return places, reproduced, bits, foreseen, d + 1j * sample.centre
