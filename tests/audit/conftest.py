@@ -32,6 +32,8 @@ problems:
 RUN = Path("results/sm_90/suite")
 DEVICE, OTHER_DEVICE = Path("lib/nvidia-gpu-sm_90.json"), Path("lib/amd-gpu-gfx942.json")
 KERNEL = Path("out/sm_90/mine")
+NIGHTLY = {"hw": "sm_90", "suite": "suite.yaml", "device_lib": "lib", "outputs": "out"}
+NIGHTLY |= {"kernel": "emulated", "store": "store"}
 
 
 def supply(made_at, step):
@@ -59,14 +61,11 @@ def made(tmp_path_factory):
         for path in (DEVICE, OTHER_DEVICE):
             shutil.copy(SHIPPED / path.name, path)
         Path("suite.yaml").write_text(SUITE)
-        config = {"hw": "sm_90", "suite": "suite.yaml", "device_lib": "lib"}
         KERNEL.mkdir(parents=True)
         (KERNEL / "stray.safetensors").touch()
         for night, step in ((1, 1), (2, -1)):
             supply(f"2027-01-0{night}T01:00:00+00:00", step)
-            run = run_workflow(
-                **config, outputs="out", kernel="emulated", store="store", run_id=f"night-{night}"
-            )
+            run = run_workflow(**NIGHTLY, run_id=f"night-{night}")
             assert run.rows, run.said
     return folder
 

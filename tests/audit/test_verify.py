@@ -20,7 +20,8 @@ from gemmcheck.pipeline.cache import cached
 from gemmcheck.runs.record import read_record
 from gemmcheck.verify import figures as verify_figures
 from gemmcheck.verify import rows as verify_rows
-from tests.audit.conftest import DEVICE, KERNEL, OTHER_DEVICE, RUN
+from tests.audit.conftest import DEVICE, KERNEL, NIGHTLY, OTHER_DEVICE, RUN
+from tests.workflow.running import run_workflow
 
 STAGES = ("validate", "audit", "inputs", "reference", "outputs", "compare", "plan", "aggregate", "classify")
 FILES = [
@@ -241,6 +242,18 @@ def test_an_inexact_reference_may_differ_in_its_last_bits_and_no_more(work, tmp_
         sums = read_tensors(by_exactness[exact]).tensors["sums"]
         write_tensors(other := tmp_path / "other.safetensors", {"sums": sums * scale})
         assert verify_rows._agree(other, by_exactness[exact]) == agrees
+
+
+def test_old_outputs_and_a_vanished_kernel_are_reported_traced_and_recomputed(work, gemmcheck):
+    (work / KERNEL).rename((work / KERNEL).with_name("renamed"))
+    run = run_workflow(cwd=work, **NIGHTLY, run_id="night-3")
+    rows = {row["cause_kinds"]: row for row in run.report["rows"]}
+    for kind in ("stale", "vanished"):
+        assert rows[kind]["verdict"] == "unknown"
+        assert rows[kind]["causes"] in rows[kind]["trace"]
+    assert not run.report["device_checked"]
+    said = gemmcheck("verify", run.folder, "--recompute")
+    assert (said.status, findings(said)) == (0, []), said.out
 
 
 FORGERIES = {

@@ -25,6 +25,7 @@ def test_it_verifies(gemmcheck, run):
     said = gemmcheck("verify", run)
     assert (said.status, findings(said)) == (0, [])
     assert f"own verdict is {VERDICTS[run]}" in said.out
+    assert "No gfx942 output was checked: the host CPU stood in." in said.out
 
 
 @pytest.mark.parametrize("run", VERDICTS)

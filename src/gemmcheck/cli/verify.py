@@ -61,7 +61,9 @@ def verify(
         typer.echo(f"NOT VERIFIED: {counted(count, 'finding')}; {sound}{unexported}")
         raise typer.Exit(1)
     typer.echo(f"Verified: {sound}")
-    typer.echo(f"The run's own verdict is {printable(str(hashing.verdict_in(verified.chain)))}.")
+    report = verified.chain.places.folder / "report.json"
+    verdict, headline = (hashing.stated_in(report, key) for key in ("verdict", "headline"))
+    typer.echo(printable(f"The run's own verdict is {verdict}. Its report begins: {headline}"))
     typer.echo(f"Fingerprint: {verified.fingerprint}")
     typer.echo(f"{_RECOMPUTED if recompute else _HASHED}\n{_BEYOND}")
     if export:

@@ -71,7 +71,7 @@ def _discrepancy(file: RecordedFile, digest: str | None, chain: Chain) -> Discre
         used = f"used for {file.used_for}"
         if digest is None:
             return found("missing", detail=f"{used}; if it was evicted, --recompute makes it again")
-        if _sealed_digest(file.path) == digest:
+        if stated_in(seal_of(file.path), "sha256") == digest:
             return found("unconfirmed", detail=f"{used}, and rebuilt since; try --recompute")
         return found("edited", detail=used)
     if file.kind == OTHER_DEVICE:
@@ -86,9 +86,10 @@ def _discrepancy(file: RecordedFile, digest: str | None, chain: Chain) -> Discre
     return found("missing", detail="if results/ has moved, give --root" if left_behind else "")
 
 
-def _sealed_digest(path: Path) -> object:
+def stated_in(path: Path, key: str) -> object:
+    """A value at the top of a JSON file; None if the file is missing or damaged."""
     with suppress(OSError, ValueError, TypeError, KeyError):
-        return json.loads(seal_of(path).read_bytes())["sha256"]
+        return json.loads(path.read_bytes())[key]
     return None
 
 
@@ -96,18 +97,11 @@ def _added_to_run(chain: Chain, files: list[RecordedFile]) -> Iterator[Discrepan
     places, folder = chain.places, RunFolder(chain.places.folder)
     names = [*chain.records, *chain.only("aggregate").results["outputs_present"]]
     known = {*(file.path for file in files), *(places.locate(name) for name in names)}
-    if folder.passed.exists() and verdict_in(chain) not in ("expected", None):
+    if folder.passed.exists() and stated_in(folder.path / "report.json", "verdict") not in ("expected", None):
         yield Discrepancy("added", "file", folder.passed, "the run did not pass")
     for path in sorted(set(folder.path.rglob("*")) - known):
         if not (path.is_dir() or path.name.startswith(".") or path.is_relative_to(folder.logs)):
             yield Discrepancy("added", kind_of(path.relative_to(folder.path)), path)
-
-
-def verdict_in(chain: Chain) -> object:
-    """The verdict in the run's report; None if that is damaged."""
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return json.loads((chain.places.folder / "report.json").read_bytes())["verdict"]
-    return None
 
 
 def _added_to_supplied(chain: Chain) -> Iterator[Discrepancy]:

@@ -79,7 +79,7 @@ function detail(row) {
       row.elements !== null && titled("Figures", findings(row)),
       row.kernel && titled("The output", circumstances(row))),
     element("div", { className: "charts history" }, historyCharts(row)),
-    row.command && titled("Reproduce, from the folder that holds results/", command(row.command)),
+    row.command && titled("Judge it again by its limits alone, from the folder that holds results/", command(row.command)),
     titled("Trace: --column takes any other figure, such as limit", command(row.trace_command)),
     row.trace && folded("Its formulas and operands", element("pre", { className: "derivation", textContent: row.trace })),
     provenance(row));
