@@ -18,9 +18,10 @@ import pyarrow as pa
 
 from gemmcheck.baselines.aggregate import COLUMNS, aggregate
 from gemmcheck.baselines.runs import classify_run
-from gemmcheck.baselines.schema import COMPARISONS, comparisons_table
+from gemmcheck.baselines.schema import COMPARISONS, rows_in, table_of
 from gemmcheck.baselines.store import Store
 from gemmcheck.profiles.database import BaselineDB
+from gemmcheck.runs.rows import Row
 
 NIGHTS, PROBLEMS = 100, 2500
 DEVICES = ("gfx950", "gfx942", "sm_90", "sm_100")
@@ -47,7 +48,7 @@ def suite() -> pa.Table:
         problem = f"SSS_TN-{m}x{n}x{k}-uniform-{digest(index)[:8]}"
         hashes = {f"{name}_sha256": digest(name, index) for name in ("inputs", "reference")}
         rows.append(shared | hashes | {"problem": problem, "m": m, "n": n, "k": k, "elements": m * n})
-    return comparisons_table(rows)
+    return table_of(Row(**row) for row in rows)
 
 
 def night_of(fixed: pa.Table, hw: str, night: int, rng: np.random.Generator) -> pa.Table:
@@ -79,7 +80,7 @@ def main() -> int:
         store = Store(folder)
         for night in range(NIGHTS):
             for hw in DEVICES:
-                store.append(night_of(fixed, hw, night, rng))
+                store.append(rows_in(night_of(fixed, hw, night, rng)))
         size = sum(path.stat().st_size for path in Path(folder).rglob("*.parquet"))
         print(
             f"{NIGHTS * len(DEVICES) * PROBLEMS:,} rows in {NIGHTS * len(DEVICES)} runs, {size / 1e6:.0f} MB"
@@ -88,7 +89,7 @@ def main() -> int:
         with timed("read, verify and aggregate", seconds):
             baselines = aggregate(store.history(COLUMNS))
         assert baselines["count"].to_pylist() == [NIGHTS] * len(DEVICES) * PROBLEMS
-        tonight = night_of(fixed, DEVICES[0], NIGHTS, rng)
+        tonight = rows_in(night_of(fixed, DEVICES[0], NIGHTS, rng))
         with timed("classify and store a run", seconds):
             classify_run(tonight, store)
         with timed("load as profiles", seconds):

@@ -17,11 +17,11 @@ from gemmcheck.bundle import ROOT
 from gemmcheck.cli.main import app
 from gemmcheck.formats.tensor_files import write_tensors
 from gemmcheck.pipeline.settings import settings_from
-from tests.pipeline.conftest import Pipeline
+from tests.workflow.running import run_workflow
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a GPU or a drifted run, so only their arguments are checked.
-NOT_RUN = ("capture", "probe", "baseline-db accept", "devices audit measured_devices")
+NOT_RUN = ("capture", "probe", "baseline-db accept", "baseline-db retire", "devices audit measured_devices")
 COUNT = re.compile(r"[\d,]+(?= of the)")  # of failing elements; a few depend on the BLAS
 
 
@@ -44,7 +44,7 @@ def prepared(tmp_path_factory):
     with contextlib.chdir(folder):
         for suite in ("quick", "mine"):
             Path(f"{suite}.yaml").write_text("problems: [{type: [BBS_TN, SSS_TN], size: [[67, 20, 96]]}]")
-            assert Pipeline().run(suite=f"{suite}.yaml", kernel="host", store="store", run_id=suite).passed
+            assert run_workflow(suite=f"{suite}.yaml", kernel="host", store="store", run_id=suite).passed
         Path("hipblaslt.log").write_text("hipblaslt-bench -m 64 -n 32 -k 128 -r bf16_r\n")
         Path("kernels.py").write_text("def gemm(a, b, d): ...")
         Path("shapes.csv").write_text("m,n,k\n64,32,128\n")
@@ -78,7 +78,6 @@ def test_python_examples_run_and_print_what_they_show(page, prepared, monkeypatc
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands_work(page, prepared, monkeypatch):
     monkeypatch.chdir(prepared)
-    monkeypatch.setenv("GEMMCHECK_DEFAULT_RUN_ID", "example")
     for _, *words in commands(page):
         if "--config" in words:
             config = dict(word.split("=", 1) for word in words[words.index("--config") + 1 :])

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from gemmcheck.baselines.schema import comparisons_table
+from gemmcheck.runs.rows import Row
 
 
 def started(night):
@@ -13,7 +13,7 @@ def started(night):
 
 def row(night, error=1.0, **changes):
     """An expected row of a large f32 output, whose errors are all proportional to `error`."""
-    return {
+    usual = {
         "run_id": f"night-{night}",
         "run_started": started(night),
         "hw": "gfx950",
@@ -31,11 +31,12 @@ def row(night, error=1.0, **changes):
         "cosine_sim": 1 - 1e-12 * error,
         "error_over_limit": 0.08 * error,
         "rms_error_over_limit": 0.01 * error,
-    } | changes
+    }
+    return Row(**usual | changes)
 
 
 def run(night, error=1.0, **changes):
-    return comparisons_table([row(night, error, **changes)])
+    return [row(night, error, **changes)]
 
 
 class Gemm:

@@ -107,6 +107,7 @@ def test_accept_moves_a_baseline_even_after_its_export_was_imported(store):
         ("export --output no/folder.json", "folder.json: cannot write"),
         ("classify --profile a100-bf16-tp1", "give at least one"),
         ("add x --gpu g --precision p --max-abs-diff nan", "must be finite"),
+        ("retire --kernel k --reason why", "name the store"),
         ("accept --run-id 1 --reason why", "name the store"),
         ("accept --run-id 1 --reason why --store .", "holds no runs"),
     ],

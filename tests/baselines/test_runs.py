@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from gemmcheck.baselines.acceptances import acceptance_digest
-from gemmcheck.baselines.runs import accept, classify_run
-from gemmcheck.baselines.schema import comparisons_table
+from gemmcheck.baselines.decisions import accept
+from gemmcheck.baselines.runs import classify_run
+from gemmcheck.baselines.schema import table_of
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
 from gemmcheck.profiles.database import BaselineDB
@@ -26,14 +26,14 @@ def verdicts(store, errors):
 
 
 def test_without_a_store_the_baselines_are_this_runs_expected_rows():
-    table = comparisons_table([row(0), row(0, problem="bad", verdict="likely_bug")])
-    classified, baselines = classify_run(table, None)
-    assert classified == table
+    table = [row(0), row(0, problem="bad", verdict="likely_bug")]
+    classified, baselines, *_ = classify_run(table, None)
+    assert classified == table_of(table)
     assert baselines["problem"].to_pylist() == ["SSS_TN-a1"]
 
 
 def test_a_run_without_rows_stores_nothing(store):
-    assert [table.num_rows for table in classify_run(comparisons_table([]), store)] == [0, 0]
+    assert [table.num_rows for table in classify_run([], store)[:2]] == [0, 0]
     assert not store.path.exists()
 
 
@@ -56,12 +56,45 @@ def test_an_exact_output_that_becomes_inexact_has_drifted(store):
     assert "where its baseline is 0" in judged(store, 2, 1)["causes"]
 
 
-def test_a_run_is_not_classified_against_itself_or_later_runs(store):
+def test_a_run_is_not_classified_against_later_runs(store):
     judged(store, 0, 1)
     judged(store, 1, 1)
-    assert judged(store, 0, 3, run_started=started(5))["last_good_run"] is None
+    assert judged(store, 0, 1, run_started=started(5))["last_good_run"] is None
     assert judged(store, 0, 3, suite="quick", run_started=started(0.5))["last_good_run"] is None
     assert store.history(run_id="night-0", suite="nightly")["run_started"].to_pylist() == [started(0)]
+
+
+def test_a_worse_kernel_cannot_reset_its_first_night(store):
+    judged(store, 0)
+    worse = classify_run(run(0, 6), store)
+    assert worse.comparisons["verdict"].to_pylist() == ["suspicious"]
+    assert "1 failure not stored" in worse.results.notes[0].text
+    assert judged(store, 0, 2)["verdict"] == "expected"
+    assert classify_run(run(0, 2), store).baselines.select(["count", "mean_abs_diff_level"]).to_pylist() == [
+        {"count": 1, "mean_abs_diff_level": 1e-6}
+    ]
+    assert judged(store, 1, 3)["verdict"] == "suspicious"
+
+
+@pytest.mark.parametrize("failure", [{"verdict": "likely_bug", "cause_kinds": "k_range"}, {"error": 3}])
+def test_a_stored_failure_keeps_its_run_red(store, failure):
+    judged(store, 0)
+    verdict = judged(store, 1, output_sha256="failed", **failure)["verdict"]
+    again = judged(store, 1)
+    assert (again["verdict"], again["cause_kinds"]) == (verdict, "stored_failure")
+    assert "use a new run_id" in again["causes"]
+    assert judged(store, 2)["verdict"] == "expected"
+
+
+def test_renewing_an_accepted_run_with_new_bits_keeps_the_acceptance(store):
+    verdicts(store, [1, 6])
+    accept(store.path, "night-1", "atomics")
+    stored = store.history()
+    renewed = judged(store, 1, 6.1)
+    assert (renewed["verdict"], renewed["accepted_reason"]) == ("expected", "atomics")
+    assert "has drifted to 6e-06" in renewed["causes"]
+    assert store.history() == stored
+    assert judged(store, 2, 6)["verdict"] == "expected"
 
 
 def test_rerunning_an_old_night_gives_the_same_tables(store):
@@ -93,20 +126,20 @@ def test_a_lasting_improvement_becomes_the_baseline(store):
 
 
 def test_a_tighter_limit_on_the_same_bits_is_no_drift(store):
-    judged(store, 0, output_sha256="same")
+    judged(store, 0, result_sha256="same")
     tighter = {"error_over_limit": 0.8, "rms_error_over_limit": 0.1, "unit_model": "probed"}
-    assert judged(store, 1, output_sha256="same", **tighter)["verdict"] == "expected"
+    assert judged(store, 1, result_sha256="same", **tighter)["verdict"] == "expected"
 
 
 def test_accepting_restarts_the_baseline_and_classifies_afresh(store):
     verdicts(store, [1, 3])
-    before = acceptance_digest(store.path)
-    assert accept(store, "night-1", "no more split-k") == 1
-    assert acceptance_digest(store.path) != before
+    assert accept(store.path, "night-1", "no more split-k") == 1
+    (stored,) = store.history(run_id="night-1").to_pylist()
+    assert ("has drifted to 3e-06" in stored["causes"], stored["mean_abs_diff_bound"]) == (True, 2.4e-6)
     assert store.history()["verdict"].to_pylist() == ["expected", "expected"]
 
-    classified, baselines = classify_run(run(1, 3), store)
-    assert classified["verdict"].to_pylist() == ["expected"]
+    classified, baselines, *_ = classify_run(run(1, 3), store)
+    assert classified.to_pylist() == [stored]
     assert baselines.select(["runs", "accepted_reason"]).to_pylist() == [
         {"runs": ["night-1"], "accepted_reason": "no more split-k"}
     ]
@@ -115,18 +148,18 @@ def test_accepting_restarts_the_baseline_and_classifies_afresh(store):
 
 def test_accepting_covers_only_the_outputs_that_were_seen(store):
     verdicts(store, [1, 3])
-    accept(store, "night-1", "fine")
+    accept(store.path, "night-1", "fine")
     assert judged(store, 1, 9)["verdict"] == "suspicious"
 
 
 def test_accepting_covers_only_the_chosen_drift(store):
-    classify_run(comparisons_table([row(0, problem=name) for name in "abc"]), store)
+    classify_run([row(0, problem=name) for name in "abc"], store)
     bug = row(1, 3, problem="c", verdict="suspicious", cause_kinds="output_rounding")
-    classify_run(comparisons_table([row(1, 3, problem="a"), row(1, 3, problem="b"), bug]), store)
-    accept(store, "night-1", "fine", problem="a")
+    classify_run([row(1, 3, problem="a"), row(1, 3, problem="b"), bug], store)
+    accept(store.path, "night-1", "fine", problem="a")
     assert store.history(run_id="night-1")["verdict"].to_pylist() == ["expected", "suspicious", "suspicious"]
     with pytest.raises(InputError, match="nothing to accept"):
-        accept(store, "night-1", "fine", problem="c")
+        accept(store.path, "night-1", "fine", problem="c")
 
 
 @pytest.mark.parametrize(
@@ -139,17 +172,15 @@ def test_accepting_covers_only_the_chosen_drift(store):
     ],
 )
 def test_a_refused_acceptance_changes_nothing(store, run_id, reason, only, message):
-    before = acceptance_digest(store.path)
     verdicts(store, [1, 3])
     with pytest.raises(InputError, match=message):
-        accept(store, run_id, reason, **only)
-    assert acceptance_digest(store.path) == before
+        accept(store.path, run_id, reason, **only)
+    assert not store.accepted.exists()
 
 
-def test_profiles_and_the_acceptance_digest_need_no_table_library():
+def test_profiles_need_no_table_library():
     code = (
-        "import sys, gemmcheck.baselines.acceptances, gemmcheck.cli.baseline_db;"
-        "print({'pyarrow', 'pandas', 'jsonschema'} & set(sys.modules))"
+        "import sys, gemmcheck.cli.baseline_db;print({'pyarrow', 'pandas', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from gemmcheck.baselines.aggregate import aggregate
-from gemmcheck.baselines.drift import classify
-from gemmcheck.baselines.schema import comparisons_table
+from gemmcheck.baselines.drift import classified
+from gemmcheck.baselines.schema import table_of
 from tests.baselines.nights import Gemm, row
 
 NIGHTS = 100
@@ -21,9 +20,7 @@ SCHEDULES = {
 
 
 def verdicts(history, tonight):
-    baselines = aggregate(comparisons_table(history))
-    classified = classify(comparisons_table(tonight), baselines, {})
-    return dict(zip(classified["problem"].to_pylist(), classified["verdict"].to_pylist(), strict=True))
+    return {row.problem: row.verdict for row in classified(tonight, table_of(history), [])}
 
 
 def rows_of(night, sums, rise=1.0):
@@ -58,6 +55,6 @@ def test_a_large_narrow_output_shows_its_accumulator(dtype, shape):
     first, second = gemm.summed(rng, 2), gemm.summed(rng, 2)
     history = [row(0, **gemm.metrics(first, dtype))]
     tonight = [row(1, **gemm.metrics(second, dtype, rise)) for rise in (1, 2, 3)]
-    assert tonight[2]["mean_abs_diff"] == pytest.approx(history[0]["mean_abs_diff"], rel=0.01)
-    classified = classify(comparisons_table(tonight), aggregate(comparisons_table(history)), {})
-    assert classified["verdict"].to_pylist() == ["expected", "expected", "suspicious"]
+    assert tonight[2].mean_abs_diff == pytest.approx(history[0].mean_abs_diff, rel=0.01)
+    found = classified(tonight, table_of(history), [])
+    assert [row.verdict for row in found] == ["expected", "expected", "suspicious"]

@@ -14,9 +14,9 @@ import duckdb
 import pandas as pd
 import pytest
 
-from gemmcheck.baselines import store as store_module
+from gemmcheck.baselines import schema
 from gemmcheck.baselines.runs import classify_run
-from gemmcheck.baselines.schema import COMPARISONS, VERSION, VERSION_KEY, comparisons_table
+from gemmcheck.baselines.schema import COMPARISONS, VERSION, VERSION_KEY, table_of
 from gemmcheck.baselines.store import Store
 from gemmcheck.errors import InputError
 from gemmcheck.profiles.database import BaselineDB
@@ -35,21 +35,40 @@ def contents(store, *columns):
 
 
 def test_rows_come_back_once_however_often_they_are_appended(store):
-    assert store.history() == comparisons_table([])
+    assert store.history() == table_of([])
     store.append(run(0))
     store.append(run(0))
-    assert store.history() == run(0)
+    assert store.history() == table_of(run(0))
 
 
-@pytest.mark.parametrize("placeholder", [{}, {"kernel": None}, {"origin": "supplied"}])
+@pytest.mark.parametrize("placeholder", [{}, {"kernel": None}, {"kernel": "KERNEL"}, {"origin": "supplied"}])
 def test_an_output_that_arrives_replaces_its_unknown_row(store, placeholder):
-    store.append(
-        comparisons_table([row(0, problem="a"), row(0, problem="b", verdict="unknown", **placeholder)])
-    )
-    store.append(comparisons_table([row(0, problem="a"), row(0, problem="b")]))
+    store.append([row(0, problem="a"), row(0, problem="b", verdict="unknown", **placeholder)])
+    store.append([row(0, problem="a"), row(0, problem="b")])
     assert contents(store, "problem", "verdict") == [("a", "expected"), ("b", "expected")]
     revisions = pd.concat(map(pd.read_parquet, store.path.glob("revisions/*/*.parquet")))
     assert "unknown" in set(revisions["verdict"])
+
+
+@pytest.mark.parametrize("verdict", ["expected", "suspicious", "likely_bug"])
+@pytest.mark.parametrize("later", [{}, {"verdict": "likely_bug"}, {"verdict": "unknown", "origin": None}])
+def test_a_judged_row_is_never_replaced(store, verdict, later):
+    store.append(run(0, verdict=verdict))
+    store.append([row(0, 5, **later), row(0, problem="new")])
+    assert store.history() == table_of([row(0, verdict=verdict), row(0, problem="new")])
+
+
+def test_any_damaged_file_is_found(store):
+    shutil.copytree(HERE / "stores/v1", store.path)
+    files = [path for path in store.path.rglob("*.*") if path.is_file()]
+    assert {path.relative_to(store.path).parts[0] for path in files} == {p.name for p in store.path.iterdir()}
+    for path in files:
+        store.verify()
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-9])
+        with pytest.raises(InputError, match=re.escape(f"{path}: damaged")):
+            store.verify()
+        path.write_bytes(whole)
 
 
 def test_another_kernel_under_the_same_id_displaces_nothing(store):
@@ -68,7 +87,7 @@ def test_any_run_id_is_safe_and_distinct(store):
 
 def test_a_table_of_several_runs_is_refused(store):
     with pytest.raises(ValueError, match="one run"):
-        store.append(comparisons_table([row(0), row(1)]))
+        store.append([row(0), row(1)])
 
 
 def test_attachments_are_kept_by_hash_and_checked(store, tmp_path):
@@ -83,6 +102,8 @@ def test_attachments_are_kept_by_hash_and_checked(store, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=f"{digest}.gz: damaged"):
             store.attachment(digest)
+        with pytest.raises(InputError, match=f"{digest}.gz: damaged"):
+            store.verify()
         store.append(run(0), [device])
         assert store.attachment(digest) == b"{}"
 
@@ -103,7 +124,7 @@ def test_a_damaged_file_is_named_and_can_be_restored(store, damage):
     with pytest.raises(InputError, match=re.escape(f"{path}: ")):
         classify_run(run(1, hw="sm_90"), store)
     shutil.copy(next(store.path.glob("revisions/*/*.parquet")), path)
-    assert store.history() == run(0)
+    assert store.history() == table_of(run(0))
 
 
 def test_a_damaged_revision_is_named(store):
@@ -124,7 +145,7 @@ def test_a_copied_file_is_named_and_not_counted_twice(store):
 
 def test_a_newer_format_is_refused(store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store_module, "COMPARISONS", COMPARISONS.with_metadata({VERSION_KEY: str(VERSION + 1)}))
+        patch.setattr(schema, "COMPARISONS", COMPARISONS.with_metadata({VERSION_KEY: str(VERSION + 1)}))
         store.append(run(0))
     with pytest.raises(InputError, match="needs a newer gemmcheck"):
         store.history()
@@ -132,9 +153,9 @@ def test_a_newer_format_is_refused(store, monkeypatch):
 
 def test_a_column_newer_than_the_file_is_null(store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store_module, "COMPARISONS", COMPARISONS.remove(COMPARISONS.get_field_index("driver")))
+        patch.setattr(schema, "COMPARISONS", COMPARISONS.remove(COMPARISONS.get_field_index("driver")))
         store.append(run(0, driver="6.1"))
-    assert store.history() == run(0)
+    assert store.history() == table_of(run(0))
 
 
 def test_a_full_disk_at_any_write_is_reported_and_recovered_from(store, monkeypatch):
@@ -184,7 +205,7 @@ def test_a_kill_at_any_write_leaves_a_store_that_pandas_and_duckdb_read(tmp_path
         assert store.history().num_rows == len(pd.read_parquet(folder)) == rows
         assert duckdb.sql(f"SELECT count(*) FROM '{folder}/*.parquet'").fetchall() == [(rows,)]
         store.append(run(1))
-        assert store.history() == comparisons_table([row(0), row(1)])
+        assert store.history() == table_of([row(0), row(1)])
 
 
 def test_writers_at_once_lose_and_double_nothing(store):
@@ -205,7 +226,7 @@ def test_a_store_of_each_format_version_still_works(store, version):
     shutil.copytree(HERE / "stores" / f"v{version}", store.path)
     assert store.attachment(store.history()["device_sha256"][0].as_py()) == b"{}\n"
     assert BaselineDB(store.path).get_profile("mine").get_range("max_abs_diff").expected_max == 0.5
-    assert classify_run(run(1, 3), store)[0]["accepted_reason"].to_pylist() == ["no more split-k"]
-    classified, baselines = classify_run(run(3, 9), store)
+    assert classify_run(run(1, 3), store).comparisons["accepted_reason"].to_pylist() == ["no more split-k"]
+    classified, baselines, *_ = classify_run(run(3, 9), store)
     assert classified["verdict"].to_pylist() == ["suspicious"]
     assert baselines["runs"].to_pylist() == [["night-1", "night-2"]]

@@ -15,8 +15,8 @@ DEVICES = ("gfx950", "gfx942")
 SUITE = "problems: [{type: BBS_TN, size: [48, 40, 512]}, {type: SSS_NN, size: [65, 47, 700]}]"
 KERNEL = "def matmul(a, b): return (a.astype('f4') @ b.astype('f4')).astype(a.dtype)"
 PATIENCE = 900  # seconds, after which a run counts as hung
-# A record tells whether its job found its files in the cache, so its hash differs after a restart.
-_CIRCUMSTANCES = ("run_started", "last_run_started", "record_sha256")
+# Records and real kernels' files tell when they were made. The hash of the results themselves is compared.
+_CIRCUMSTANCES = ("run_started", "record_sha256", "plan_sha256", "output_sha256", "last_output_sha256")
 
 
 class Nightly:

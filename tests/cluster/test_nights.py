@@ -6,9 +6,17 @@ import sys
 import pytest
 
 from tests.cluster.nightly import Nightly
-from tests.pipeline.test_upkeep import KERNEL, flip_a_bit
+from tests.workflow.running import flip_a_bit
 
 pytestmark = pytest.mark.cluster
+# It rounds to float32 once in every `step` products, as set by a file that the workflow knows nothing of.
+KERNEL = """
+from pathlib import Path
+def matmul(a, b):
+    step = int(Path("driver").read_text())
+    parts = (a[:, k : k + step].astype("f8") @ b[k : k + step] for k in range(0, len(b), step))
+    return sum(part.astype("f4") for part in parts)
+"""
 
 
 def test_three_nights(tmp_path):
@@ -18,7 +26,7 @@ def test_three_nights(tmp_path):
     (tmp_path / "driver").write_text("1024")
     nightly.run("night-1")
     (tmp_path / "driver").write_text("1")
-    assert "obtain_outputs" not in nightly.run("night-1")
+    assert "1 failure not stored" in nightly.run("night-1", status=1)
 
     (reference,) = tmp_path.glob("results/_cache/references/*.safetensors")
     whole = reference.read_bytes()
@@ -30,11 +38,10 @@ def test_three_nights(tmp_path):
 
     accept = ["baseline-db", "accept", "--store", "store", "--run-id", "night-2", "--reason", "known"]
     subprocess.run([sys.executable, "-m", "gemmcheck", *accept], cwd=tmp_path, check=True)
-    assert "obtain_outputs" not in nightly.run("night-2")
+    assert "compute_references" not in nightly.run("night-2")
     assert nightly.store.history(["verdict"])["verdict"].to_pylist() == ["expected"] * 2
 
     flip_a_bit(stored := min(tmp_path.glob("store/comparisons/*")))
     said = nightly.run("night-3", status=1)
     assert f"{stored.name}: damaged" in said
-    assert "obtain_outputs" in said
-    assert "compute_references" not in said
+    assert "Finished jobid" not in said

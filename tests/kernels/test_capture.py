@@ -13,11 +13,8 @@ from typer.testing import CliRunner
 
 from gemmcheck.bundle import ROOT
 from gemmcheck.cli.main import app
-from gemmcheck.errors import InputError
-from gemmcheck.kernels.spec import parse_kernel
-from gemmcheck.pipeline.settings import settings_from
-from gemmcheck.runs.record import read_record
-from tests.pipeline.conftest import Pipeline
+from tests.pipeline.planning import compare_supplied, do, plan_of
+from tests.workflow.running import run_workflow
 
 PROBLEMS = [{"type": "SSS_TN", "size": [[24, 20, 64], [8, 8, 32]]}]
 HARNESS = [sys.executable, "-S", str(ROOT / "examples/harness.py"), "{problem}", "{report}"]
@@ -47,18 +44,26 @@ RACING = """
 """
 
 
-@pytest.fixture
-def pipeline(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def _suite(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("suite.yaml").write_text(yaml.safe_dump({"problems": PROBLEMS}))
-    return Pipeline()
+
+
+def compared(**config):
+    do(plan := plan_of(PROBLEMS, outputs="cap", **config), "inputs")
+    return compare_supplied(plan)
+
+
+def rows(**config):
+    return sorted((vars(each.row) for each in compared(**config)), key=lambda row: -row["m"])
 
 
 def capture(*words):
     return CliRunner().invoke(app, ["capture", "--hw=gfx950", "--suite=suite.yaml", "--out=cap", *words])
 
 
-def test_a_bare_box_captures_pytorch_for_the_workflow(pipeline):
+def test_a_bare_box_captures_pytorch_for_the_workflow():
     pytest.importorskip("torch")
     absent = ("snakemake", "pandas", "pyarrow", "onnxruntime", "jinja2")
     Path("absent").mkdir()
@@ -73,22 +78,18 @@ def test_a_bare_box_captures_pytorch_for_the_workflow(pipeline):
     words = ["capture", "--hw=gfx950", "--suite=suite.yaml", "--out=cap", "--kernel=torch+cpu", "--repeats=2"]
     said = subprocess.check_output([sys.executable, "-c", code, *words], text=True)
     assert "2 outputs ran on a CPU" in said
-    run = pipeline.run(PROBLEMS, outputs="cap")
-    assert run.passed
-    facts = {
-        (r["origin"], r["repeats"], r["bounds_checked"], r["tflops"], r["library"][:5]) for r in run.rows
-    }
+    assert [row["verdict"] for row in rows()] == ["expected"] * 2
+    facts = {(r["origin"], r["repeats"], r["bounds_checked"], r["tflops"], r["library"][:5]) for r in rows()}
     assert facts == {("host", 2, True, None, "torch")}
 
 
-def test_check_judges_all_that_a_capture_holds(pipeline, script):
+def test_check_judges_all_that_a_capture_holds(script):
     assert capture(f"--kernel=k={script(RACING)}:gemm+numpy+tf32", "--repeats=2").exit_code == 0
-    (record,) = pipeline.run(PROBLEMS, outputs="cap").folder.glob("records/compare/*")
     kinds, commands = set(), []
-    for judged in read_record(record).results:
-        _, verb, inputs, d, hw, _ = shlex.split(judged["details"]["command"])  # the file tells of tf32 too
+    for judged in compared():
+        _, verb, inputs, d, hw, _ = shlex.split(judged.details["command"])  # the file tells of tf32 too
         done = CliRunner().invoke(app, [verb, inputs, d, hw, "--json"])
-        result, row = json.loads(done.output), judged["row"]
+        result, row = json.loads(done.output), vars(judged.row)
         assert (done.exit_code, result["verdict"], result["origin"]) == (1, "likely_bug", "host")
         assert "\n".join(cause["sentence"] for cause in result["causes"]) == row["causes"]
         assert result["arithmetic"] == row["unit_model"]
@@ -98,35 +99,21 @@ def test_check_judges_all_that_a_capture_holds(pipeline, script):
     assert "other inputs" in str(CliRunner().invoke(app, ["check", commands[0][0], commands[1][1]]).exception)
 
 
-@pytest.mark.parametrize(
-    ("config", "insists"), [({}, False), ({"store": "store"}, True), ({"suite": "nightly"}, True)]
-)
-def test_an_unattended_run_needs_its_gpu(config, insists):
-    kernel = "torch,k=./run '{problem}',torch+cpu,f.py:f+numpy,host"
-    specs = settings_from(
-        {"hw": "gfx950", "suite": "quick", "print_max": 4, "run_id": "x", "kernel": kernel} | config
-    ).kernel
-    assert [spec.name for spec in specs] == ["torch", "k", "torch+cpu", "f.f+numpy", "host"]
-    assert ["gpu" in parse_kernel(spec.text).options for spec in specs] == [True, insists] + [False] * 3
-
-
-def test_a_captured_crash_and_declaration_reach_the_rows(pipeline, script):
+def test_a_captured_crash_and_declaration_reach_the_rows(script):
     done = capture(f"--kernel=k={script(TF32)}:gemm+numpy+tf32")
     assert (done.exit_code, "Captured 1 of 2" in done.output) == (1, True)
-    run = pipeline.run(PROBLEMS, outputs="cap")
-    good, crashed = sorted(run.rows, key=lambda row: -row["m"])
+    good, crashed = rows()
     assert (good["verdict"], good["compute"]) == ("expected", "tf32")
-    assert (crashed["verdict"], crashed["cause_kinds"], run.passed) == ("unknown", "crashed", False)
+    assert (crashed["verdict"], crashed["cause_kinds"]) == ("unknown", "crashed")
     assert "in gemm" in Path(crashed["causes"].split("its log is ")[1]).read_text()
-    assert any("--compute=tf32" in path.read_text() for path in run.folder.glob("records/compare/*"))
+    assert "--compute=tf32" in compared()[0].details["command"]
 
 
-def test_a_gpus_capture_is_measured_only_for_that_gpu(pipeline, script):
+def test_a_gpus_capture_is_measured_only_for_that_gpu(script):
     report = {"architecture": "gfx950", "device_name": "Pretended", "driver": "1.2", "seconds": [1e-15]}
     wrapper = shlex.join(HARNESS[:3]) + f' "$1" "$2" && echo {shlex.quote(json.dumps(report))} > "$2"'
     assert capture(f"--kernel=sh {script(wrapper, 'gpu.sh')} {{problem}} {{report}}").exit_code == 0
-    run = pipeline.run(PROBLEMS, outputs="cap")
-    row = max(run.rows, key=lambda row: row["m"])
+    row = rows()[0]
     assert (row["kernel"], row["origin"], row["verdict"], row["driver"]) == (
         "gpu",
         "measured",
@@ -134,40 +121,16 @@ def test_a_gpus_capture_is_measured_only_for_that_gpu(pipeline, script):
         "1.2",
     )
     assert (row["tflops"], row["above_peak"]) == (pytest.approx(2 * 24 * 20 * 64 * 1e3), True)
-    check = ["check", str(run.plan.folder.inputs(row["problem"])), f"--d={row['file']}"]
+    check = ["check", str(plan_of(PROBLEMS).folder.inputs(row["problem"])), f"--d={row['file']}"]
     assert "measured" in CliRunner().invoke(app, [*check, "--hw=gfx950"]).output
     assert "not on gfx942" in str(CliRunner().invoke(app, [*check, "--hw=gfx942"]).exception)
     shutil.move("cap/gfx950", "cap/gfx942")
-    rows = pipeline.run(PROBLEMS, outputs="cap", hw="gfx942").rows
-    assert {(row["verdict"], row["cause_kinds"], row["tflops"]) for row in rows} == {
+    assert {(row["verdict"], row["cause_kinds"], row["tflops"]) for row in rows(hw="gfx942")} == {
         ("unknown", "other_device", None)
     }
 
 
-def test_the_workflow_reruns_a_changed_kernel(pipeline, script):
-    config = {"kernel": f"{script(PLAIN)}:gemm+numpy,host", "repeats": 3}
-    run = pipeline.run(PROBLEMS, **config)
-    facts = {(row["kernel"], row["repeats"], row["bounds_checked"]) for row in run.rows}
-    assert (run.passed, facts) == (True, {("kernel.gemm+numpy", 3, True), ("host", 1, False)})
-    assert pipeline.run(PROBLEMS, **config).redone == []
-    (group,) = run.plan.groups
-    for change in ({"run_id": "again"}, {"repeats": 4}):
-        assert pipeline.plan(PROBLEMS, **config | change).record("outputs", group) != run.plan.record(
-            "outputs", group
-        )
-    script(PLAIN.replace("a @ b", "-a@ b"))
-    assert pipeline.plan(PROBLEMS, **config).record("outputs", group) != run.plan.record("outputs", group)
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ({"kernel": "torch", "repeats": 0}, "from 1 to"),
-        ({"kernel": "torch", "timeout": "1h"}, "from 1 to"),
-        ({"outputs": "cap", "repeats": 3}, "needs a real kernel"),
-        ({"kernel": "absent.py:f"}, "No such file"),
-    ],
-)
-def test_unusable_settings(pipeline, config, message):
-    with pytest.raises(InputError, match=message):
-        pipeline.plan(PROBLEMS, **config)
+def test_the_workflow_repeats_only_real_kernels(script):
+    rows = run_workflow(PROBLEMS, kernel=f"{script(PLAIN)}:gemm+numpy,host", repeats=3).rows
+    facts = {(row["kernel"], row["verdict"], row["repeats"], row["bounds_checked"]) for row in rows}
+    assert facts == {("kernel.gemm+numpy", "expected", 3, True), ("host", "expected", 1, False)}

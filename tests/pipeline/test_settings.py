@@ -1,11 +1,14 @@
 import shutil
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
 
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
-from gemmcheck.pipeline.settings import settings_from
+from gemmcheck.kernels.spec import parse_kernel
+from gemmcheck.pipeline.settings import folders_named, require_nothing_dropped, settings_from
+from tests.pipeline.planning import plan_of
 
 
 @pytest.mark.parametrize(
@@ -23,12 +26,18 @@ from gemmcheck.pipeline.settings import settings_from
         ({"outputs": ""}, "outputs is empty"),
         ({"outputs": None}, "outputs is empty"),
         ({"run_id": 1.1}, "read as a number"),
+        ({"kernel": "torch", "repeats": 0}, "repeats must be a whole number from 1 to"),
+        ({"kernel": "torch", "timeout": "1h"}, "timeout must be a whole number from 1 to"),
+        ({"outputs": "cap", "repeats": 3}, "needs a real kernel"),
+        ({"kernel": "absent.py:f"}, "No such file"),
+        ({"kernel": " , "}, "kernel is empty"),
+        ({"type": ["BBS", "HHS"]}, "type must be text"),
         ({"print_max": "many"}, "print_max must be a count"),
     ],
 )
-def test_a_bad_setting_gets_one_line(pipeline, config, message):
+def test_a_bad_setting_gets_one_line(config, message):
     with pytest.raises(InputError, match=message) as raised:
-        pipeline.plan(**config)
+        plan_of(**config)
     assert "\n" not in str(raised.value)
 
 
@@ -37,35 +46,62 @@ def test_a_missing_hw_lists_the_devices():
         settings_from({"suite": "quick", "print_max": 4})
 
 
-def test_an_alias_shares_its_devices_folder(pipeline):
-    assert pipeline.plan(hw="MI355X").folder.path.as_posix() == "results/gfx950/tiny"
+def test_an_alias_shares_its_devices_folder():
+    assert plan_of(hw="MI355X").folder.path.as_posix() == "results/gfx950/tiny"
 
 
-def test_a_thousand_small_problems_share_a_few_jobs(pipeline):
-    plan = pipeline.plan([{"type": "BBS_TN", "size": [[m, 64, 64] for m in range(1, 1001)]}])
+def test_a_thousand_small_problems_share_a_few_jobs():
+    plan = plan_of([{"type": "BBS_TN", "size": [[m, 64, 64] for m in range(1, 1001)]}])
     assert sum(len(group.problems) for group in plan.groups.values()) == 1000
     assert len(plan.groups) < 10
 
 
-def test_each_maf_problem_has_a_job_of_its_own(pipeline):
-    assert [len(group.members) for group in pipeline.plan(suite="maf").groups.values()] == [1] * 4
+def test_each_maf_problem_has_a_job_of_its_own():
+    assert [len(group.members) for group in plan_of(suite="maf").groups.values()] == [1] * 4
 
 
-def test_no_device_file_is_dropped_for_another_with_its_name(pipeline):
+def test_no_device_file_is_dropped_for_another_with_its_name():
     shutil.copy(find_device("gfx950").path, "gfx950.json")
     with pytest.raises(InputError, match="are both gfx950"):
-        pipeline.plan(hw="gfx950,./gfx950.json")
-    assert pipeline.plan(hw="gfx950,MI355X").device.key == "gfx950"
+        plan_of(hw="gfx950,./gfx950.json")
+    assert plan_of(hw="gfx950,MI355X").device.key == "gfx950"
 
 
-def test_no_folder_of_outputs_is_dropped_for_its_alias(pipeline):
-    for name in ("gfx950", "MI355X"):
-        Path("out", name).mkdir(parents=True)
-    with pytest.raises(InputError, match="merge them"):
-        pipeline.plan(hw="MI355X", outputs="out")
+def test_a_config_file_may_hold_lists_dates_and_numbers():
+    plan = plan_of(hw=["gfx950"], kernel=["host", "emulated"], run_id=date(2027, 1, 2), store=7, timeout="9")
+    assert (list(plan.kernels), plan.run_id) == (["host", "emulated"], "2027-01-02")
+    assert (plan.settings.store, plan.settings.timeout) == (Path("7"), 9)
 
 
-def test_a_run_can_be_repeated_from_its_own_copy_of_the_suite(pipeline):
-    copy = pipeline.run().folder / "sources/suite/tiny.yaml"
-    assert pipeline.run(suite=str(copy)).passed
-    assert copy.read_text() == Path("tiny.yaml").read_text()
+def test_the_default_run_id_follows_the_start():
+    noon = datetime(2027, 1, 2, 12).astimezone()
+    assert plan_of(started=noon).run_id == "local"
+    assert plan_of(started=noon, suite="nightly", kernel="host").run_id == "2027-01-02"
+    assert plan_of(started=noon.replace(tzinfo=UTC), store="s", kernel="host").run_id == "20270102T120000Z"
+
+
+@pytest.mark.parametrize(
+    ("config", "insists"), [({}, False), ({"store": "store"}, True), ({"suite": "nightly"}, True)]
+)
+def test_an_unattended_run_needs_its_gpu(config, insists):
+    kernel = "torch,k=./run '{problem}',torch+cpu,f.py:f+numpy,host"
+    specs = settings_from(
+        {"hw": "gfx950", "suite": "quick", "print_max": 4, "kernel": kernel} | config
+    ).kernels
+    assert [spec.name for spec in specs] == ["torch", "k", "torch+cpu", "f.f+numpy", "host"]
+    assert ["gpu" in parse_kernel(spec.text).options for spec in specs] == [True, insists] + [False] * 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--config kernel=a kernel=b", "-C outputs=a hw=x outputs=b", "--config kernel=a -n --config hw=x"],
+)
+def test_a_setting_that_snakemake_would_drop_is_refused(words):
+    require_nothing_dropped(["--config", "kernel=a", "run_id=a", "run_id=b", "--resources", "kernel=1"])
+    with pytest.raises(InputError, match="ignores all but the last"):
+        require_nothing_dropped(words.split())
+
+
+def test_an_unusable_config_still_names_its_folders():
+    config = {"hw": "MI355X,gfx95,./lost.json", "suite": "gone/mine.yaml", "device_lib": "gone", "repeats": 0}
+    assert [str(f.path) for f in folders_named(config)] == ["results/gfx950/mine", "results/lost/mine"]

@@ -49,3 +49,9 @@ def run_workflow(problems=TINY, *options, cwd=Path(), **config):
         report = json.loads((folder / "report.json").read_text())
     said = done.stdout or done.stderr.splitlines()[-1]
     return Finished(done.returncode, said, done.stderr, folder, rows, report)
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)

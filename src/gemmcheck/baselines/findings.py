@@ -72,9 +72,9 @@ def vanished_kernels(
 
 def _latest(history: pa.Table, *keys: str) -> list[Row]:
     """The latest row with each combination of the keys, oldest first."""
-    ordered = history.sort_by("run_started").append_column("index", pa.array(np.arange(history.num_rows)))
-    indices = ordered.group_by(keys).aggregate([("index", "max")])["index_max"]
-    return rows_in(ordered.drop_columns("index").take(indices.sort()))
+    ordered = history.sort_by([("run_started", "ascending"), ("kernel", "ascending")])
+    indices = ordered.append_column("index", pa.array(np.arange(len(ordered)))).group_by(keys)
+    return rows_in(ordered.take(indices.aggregate([("index", "max")])["index_max"].sort()))
 
 
 def stored_verdict(row: Row, stored: Row) -> StoreFinding | None:

@@ -90,7 +90,7 @@ class Store:
             ]
         for row in new:
             parts[_part_name(row)].append(row)
-        for attachment in attachments if new else ():
+        for attachment in attachments:
             content = read_file(attachment)
             path = self._object(sha256(content).hexdigest())
             if not path.exists() or _unpacked(path) != content:

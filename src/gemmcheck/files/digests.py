@@ -26,13 +26,9 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+@cache
 def package_digest() -> str:
     """The digest of gemmcheck's own code, wherever it is installed."""
-    return code_digest("**/*.py", "**/*.json", "report/templates/*")
-
-
-@cache
-def code_digest(*patterns: str) -> str:
-    """The digest of the package's files that match these glob patterns, wherever it is installed."""
+    patterns = ("**/*.py", "**/*.json", "report/templates/*")
     files = {path for pattern in patterns for path in PACKAGE.glob(pattern) if path.is_file()}
     return digest_of({path.relative_to(PACKAGE).as_posix(): file_digest(path) for path in files})

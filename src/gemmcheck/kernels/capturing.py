@@ -9,7 +9,7 @@ from uuid import uuid4
 from gemmcheck.devices.device import Device
 from gemmcheck.devices.document import fold
 from gemmcheck.errors import InputError
-from gemmcheck.files.digests import code_digest, digest_of
+from gemmcheck.files.digests import digest_of, package_digest
 from gemmcheck.formats.catalog import Array
 from gemmcheck.kernels.fingerprint import fingerprint
 from gemmcheck.kernels.running import open_kernel
@@ -44,7 +44,7 @@ def capture_suite(
     whole = [names, [spec.text for spec in specs]]
     runs = {}
     for spec, folder in folders.items():
-        settings = [spec.text, fingerprint(spec), repeats, dict(device.document), code_digest("**/*.py")]
+        settings = [spec.text, fingerprint(spec), repeats, dict(device.document), package_digest()]
         runs[spec] = digest_of([settings, [_attempt(folder, again), whole] if spec.is_real else None])
         _make_room(root, paths[spec], None if again else runs[spec])
 
@@ -57,6 +57,7 @@ def capture_suite(
                     _make_room(root, paths[spec], None)
                 for saved in run_suite(kernel, problems, folder, _inputs, runs[spec]):
                     if saved.path.exists():
+                        saved.path.touch()  # a store dates a stand-in's file by this, since it never varies
                         _earlier(root, saved.path).unlink(missing_ok=True)
                     if saved.path == paths[specs[-1]][-1]:  # now, since the caller may never come back
                         for each in folders.values():

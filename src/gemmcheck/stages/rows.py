@@ -8,6 +8,7 @@ from typing import Any
 from gemmcheck.devices.device import Device
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.tensilelite import TensileLiteRule
+from gemmcheck.outputs.origins import STAND_INS
 from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.speed import speed_of
 from gemmcheck.problems.problem import Problem
@@ -41,6 +42,8 @@ def with_result(row: Row, result: Result, rule: TensileLiteRule | None) -> Row:
 def with_launches(row: Row, declared: Problem, output: Output, device: Device) -> Row:
     """The row with where, how and how fast its kernel ran. `declared` holds the arithmetic in force."""
     evidence = output.evidence
+    # A capture is known by its hash alone. A stand-in's never varies, so it goes by its date.
+    is_capture = evidence and (evidence.made_at or output.origin not in STAND_INS)
     seconds = evidence.seconds if evidence and output.origin == "measured" else None
     return replace(
         row,
@@ -55,7 +58,7 @@ def with_launches(row: Row, declared: Problem, output: Output, device: Device) -
         bounds_checked=all(launch.overrun is not None for launch in output.launches),
         run_as=evidence.run_as if evidence else None,
         result_sha256=output.results_sha256,
-        file_modified=None if evidence else row.file_modified,  # a capture is known by its hash alone
+        file_modified=None if is_capture else row.file_modified,
     )
 
 
