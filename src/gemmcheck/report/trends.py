@@ -23,11 +23,7 @@ class Trends:
     """Runs, oldest first. Each baseline has a value of each watched metric, or None, for each of them."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)
-    series: dict[tuple[str | None, ...], _Series] = field(default_factory=dict)
-
-
-def baseline_key(row: Row) -> tuple[str | None, ...]:
-    return tuple(getattr(row, name) for name in BASELINE_KEY)
+    series: dict[tuple[str | None, ...], _Series] = field(default_factory=dict)  # by Row.key
 
 
 def trends_until(store: Store, row: Row) -> Trends:
@@ -43,7 +39,7 @@ def trends_until(store: Store, row: Row) -> Trends:
     runs = [{"run_id": name, "started": started, "origins": _tally(counts, name)} for started, name in starts]
     series: dict[tuple[str | None, ...], _Series]
     series = defaultdict(lambda: {metric: [None for _ in runs] for metric in _METRICS})
-    keys = list(zip(*(latest[name] for name in BASELINE_KEY), strict=True))
+    keys = list(zip(latest["problem"], latest["kernel"], latest["origin"], strict=True))
     for metric in _METRICS:
         for key, run_id, value in zip(keys, latest["run_id"], latest[metric], strict=True):
             series[key][metric][places[run_id]] = value and float(f"{value:.3g}")

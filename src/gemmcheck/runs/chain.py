@@ -9,7 +9,7 @@ from pathlib import Path
 from gemmcheck.errors import InputError
 from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.jobs import Classification, PlanJob, parsed
-from gemmcheck.runs.places import Places, run_folder_of
+from gemmcheck.runs.places import Places
 from gemmcheck.runs.record import Record, parse_record, read_record
 
 
@@ -92,5 +92,6 @@ def _recorded_folder(folder: Path, files: list[Path]) -> Path:
     for file in files:
         with suppress(InputError):
             record = read_record(file)
-            return run_folder_of(record.operands.get("folder") or next(iter(record.outputs)))
+            within = Path(record.operands.get("folder") or next(iter(record.outputs)))
+            return Path(*within.parts[:3])  # results/<hw>/<suite>
     raise InputError(f"{folder}: holds no run's records; name a folder such as results/gfx950/quick")

@@ -7,7 +7,6 @@ from pathlib import Path
 from gemmcheck.errors import InputError
 
 CRATE_METADATA = "ro-crate-metadata.json"
-_DEPTH = 3  # results/<hw>/<suite>
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,3 @@ def run_at(folder: Path) -> Path:
     if len(runs) != 1:
         raise InputError(f"{folder}: a crate of gemmcheck's holds one run, and this holds {len(runs)}")
     return runs[0]
-
-
-def run_folder_of(output: str) -> Path:
-    """The folder, as recorded, of the run that wrote this file."""
-    return Path(*Path(output).parts[:_DEPTH])

@@ -7,7 +7,7 @@ from gemmcheck.baselines.store import Store
 from gemmcheck.report.document import Report, ReportedRow, report_of, worst_first, write_json
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.trends import Trends, baseline_key, trends_until
+from gemmcheck.report.trends import Trends, trends_until
 from gemmcheck.runs.chain import Chain, read_chain
 from gemmcheck.runs.record import Record, digests
 from gemmcheck.runs.rows import Row
@@ -40,7 +40,7 @@ def report_from(chain: Chain, trends_up_to: Callable[[Row], Trends]) -> Report:
             **vars(row),
             **tracer.comparison(row).details,
             trace=as_text(tracer.trace(row)) if place < TRACED else None,
-            history=trends.series.get(baseline_key(row)),
+            history=trends.series.get(row.key),
         )
         for place, row in enumerate(rows)
     ]

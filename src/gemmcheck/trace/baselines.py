@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from gemmcheck.baselines import rule
 from gemmcheck.baselines.aggregate import aggregate
-from gemmcheck.baselines.schema import BASELINE_KEY, METRICS, rows_in
-from gemmcheck.report.trends import baseline_key
+from gemmcheck.baselines.schema import METRICS, rows_in
 from gemmcheck.runs.rows import Row
 from gemmcheck.trace.tree import Trace, derived
 
@@ -37,9 +36,9 @@ class BaselineTracer:
         self._history, self._baselines = history, aggregate(history)
         self._places = _places_by_key(self._baselines), _places_by_key(history)
 
-    def cell(self, key: Row, column: str) -> Trace:
+    def cell(self, named: Row, column: str) -> Trace:
         """The trace of a column of the row's baseline, down to the runs behind it."""
-        in_baselines, in_history = (places[baseline_key(key)] for places in self._places)
+        in_baselines, in_history = (places[named.key] for places in self._places)
         metric, formula, note = (column, "last({runs})", None) if column in SIZES else GATHERED[column]
         if not in_baselines:
             return Trace(column, note="the store no longer holds the rows of this baseline")
@@ -76,7 +75,8 @@ class BaselineTracer:
 
 def _places_by_key(table: pa.Table) -> dict[object, list[int]]:
     places: dict[object, list[int]] = defaultdict(list)
-    for place, key in enumerate(zip(*(table[name].to_pylist() for name in BASELINE_KEY), strict=True)):
+    columns = (table[name].to_pylist() for name in ("problem", "kernel", "origin"))
+    for place, key in enumerate(zip(*columns, strict=True)):
         places[key].append(place)
     return places
 

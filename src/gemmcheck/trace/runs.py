@@ -18,7 +18,7 @@ from gemmcheck.errors import InputError
 from gemmcheck.runs.chain import Chain
 from gemmcheck.runs.layout import HISTORY
 from gemmcheck.runs.record import Record, parse_record
-from gemmcheck.runs.rows import DRIFT, Row
+from gemmcheck.runs.rows import Row
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,7 @@ def run_in_folder(chain: Chain) -> TracedRun:
 
     def content(digest: str, name: str | None = None) -> bytes:
         if not (name := name or names.get(digest)):
-            raise InputError(
-                f"no record of this run names {digest}; `gemmcheck verify` says what has changed"
-            )
+            raise InputError(f"no record names {digest}; `gemmcheck verify` says what has changed")
         data = read_file(path := chain.places.locate(name))
         if sha256(data).hexdigest() != digest:
             raise InputError(f"{path}: was edited after the run; `gemmcheck verify` says what else was")
@@ -68,14 +66,13 @@ def run_in_folder(chain: Chain) -> TracedRun:
 
 def run_in_store(store: Store, rows: pa.Table) -> TracedRun:
     """The stored run that has these rows, which are of one suite on one device."""
-    told = [_with_accepted_drift(row, store) for row in rows_in(rows)]
+    # Release 0.1.0 kept an accepted drift's sentence only with the acceptance.
+    outputs = (Row(**output) for entry in read_entries(store.accepted) for output in entry["outputs"])
+    drifts = {(row.run_id, row.hw, row.key, row.output_sha256): row.causes for row in outputs}
+    told = [
+        replace(row, causes=drifts.get((row.run_id, row.hw, row.key, row.output_sha256)))
+        if row.accepted_reason and not row.causes
+        else row
+        for row in rows_in(rows)
+    ]
     return TracedRun(table_of(told), cache(lambda: earlier_rows(rows, store)), store.attachment)
-
-
-def _with_accepted_drift(row: Row, store: Store) -> Row:
-    """The row with its drift among its causes. Release 0.1.0 kept that only with the acceptance."""
-    for entry in read_entries(store.accepted) if row.accepted_reason and not row.causes else ():
-        for output in entry["outputs"]:
-            if (output | {"causes": row.causes}).items() <= vars(row).items():
-                return replace(row, causes=output["causes"], cause_kinds=DRIFT)
-    return row

@@ -34,9 +34,9 @@ def compared_rows(
     excuse: str | None = None,
 ) -> Iterator[Discrepancy]:
     """A discrepancy if the rows' figures differ, and another if the wording of their causes does."""
-    columns = [name for name in vars(Row()) if name not in ignored]
-    for part, wording in ((kind, False), (DERIVATION, True)):
-        names = [name for name in columns if (name == "causes") == wording]
+    figures = [name for name in vars(Row()) if name != "causes"]
+    for part, columns in ((kind, figures), (DERIVATION, ["causes"])):
+        names = [name for name in columns if name not in ignored]
         was, now = (
             {f"{name_of(row)} {row.kernel}": {name: getattr(row, name) for name in names} for row in rows}
             | {"the number of rows": len(rows)}

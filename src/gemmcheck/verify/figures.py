@@ -23,7 +23,7 @@ from gemmcheck.problems.identity import problem_id
 from gemmcheck.report.document import as_json, read_report
 from gemmcheck.report.html import write_html
 from gemmcheck.report.junit import write_junit
-from gemmcheck.report.trends import Trends, baseline_key
+from gemmcheck.report.trends import Trends
 from gemmcheck.runs.copies import copies_of
 from gemmcheck.runs.discrepancy import Discrepancy
 from gemmcheck.runs.jobs import GroupJob, parsed
@@ -131,7 +131,7 @@ class _Recomputation:
     def _reports(self) -> Iterator[Discrepancy]:
         """The reports that differ. What they took from the store is taken at its word."""
         report = read_report(path := self._folder / "report.json")
-        series = {baseline_key(row): row.history for row in report.rows if row.history}
+        series = {row.key: row.history for row in report.rows if row.history}
         again = report_from(self._chain, lambda _: Trends(report.runs, series))
         yield from self._same("report", path.name, json.loads(path.read_bytes()), as_json(again))
         drawn_with = self._chain.only("report").versions.get("plotly")
