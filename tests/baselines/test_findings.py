@@ -45,6 +45,17 @@ def test_a_capture_counts_for_one_run_under_any_name():
     assert tonight(0, output_sha256="same")["a"].verdict == "expected"
 
 
+def test_a_file_that_only_a_repeated_id_judged_is_old_too():
+    for capture in ("at one", "at five", "at five"):
+        assert tonight(0, "c", output_sha256=capture)["c"].verdict == "expected"
+    assert tonight(1, "c", output_sha256="at five")["c"].kinds == ["stale"]
+    assert [plain(2, 2), plain(2, 2.2), plain(3, 2.2), plain(4, 4)] == [
+        *["expected"] * 2,
+        "unknown",
+        "expected",
+    ]
+
+
 def test_an_old_capture_of_a_bug_is_no_verdict_on_tonight():
     tonight(0, output_sha256="same", verdict="likely_bug")
     assert tonight(1, output_sha256="same", verdict="likely_bug")["a"].verdict == "unknown"
@@ -57,7 +68,7 @@ def test_a_plain_file_must_be_written_again_whatever_the_writers_clock():
 
 def test_a_row_stored_without_a_date_is_dated_by_its_run():
     plain(0, None)
-    assert [plain(1, -0.5), plain(2, 0.5)] == ["unknown", "expected"]
+    assert [plain(1, -0.5), plain(2, 0.5), plain(3, 0.5)] == ["unknown", "expected", "unknown"]
 
 
 def test_another_kernels_equal_plain_file_is_its_own():

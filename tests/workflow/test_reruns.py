@@ -56,8 +56,8 @@ def test_outputs_are_reused_only_to_finish_an_unfinished_run():
     assert stand_in.stat().st_ino == written
 
     Path("library.py").write_text("def product(a, b): return a @ b")
-    mended = run()
-    assert (mended.passed, "reused" in mended.said) == (True, False)
+    mended = run("results/gfx950/tiny/report.json")
+    assert (mended.report["verdict"], "reused" in str(mended.report["notes"])) == ("expected", False)
 
 
 def test_torch_without_a_gpu_fails():

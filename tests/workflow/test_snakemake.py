@@ -124,6 +124,11 @@ def test_a_dry_run_changes_nothing(first):
     assert sorted(path.name for path in Path().iterdir()) == [".snakemake", "k.py", "results", "tiny.yaml"]
 
 
+def test_touching_is_refused(first):
+    before = state_of()
+    assert (rerun("--touch").status, state_of()) == (1, before)
+
+
 def test_forcerun_recomputes_what_it_names(first):
     inodes = {path: path.stat().st_ino for path in Path("results").rglob("*.safetensors")}
     assert rerun("--forcerun", "compute_references", "obtain_outputs").passed

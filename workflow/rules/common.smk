@@ -93,6 +93,8 @@ def files_of_due_jobs():
 
 
 onstart:
+    if workflow.touch:
+        sys.exit("gemmcheck: --touch would pass the run without checking anything; leave it out")
     with upkeep.starting(config, withdraw=True):
         LOCKS.enter_context(upkeep.running(PLANS.values(), SETTINGS, *files_of_due_jobs()))
 

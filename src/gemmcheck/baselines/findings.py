@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from gemmcheck.baselines.schema import rows_in
 from gemmcheck.runs.jobs import StoreFinding
 from gemmcheck.runs.layout import RESULTS, SUFFIX
-from gemmcheck.runs.rows import DRIFT, Row
+from gemmcheck.runs.rows import DRIFT, Key, Row
 from gemmcheck.verdicts import Cause
 
 _STALE = "stale"
@@ -23,11 +23,13 @@ _HASHES = tuple(f"{name}_sha256" for name in ("inputs", "reference", "output", "
 
 def stale_outputs(rows: Sequence[Row], history: pa.Table) -> Iterator[StoreFinding]:
     """Supplied files that another run has judged: any capture, and a plain file that is no newer."""
-    supplied = [r for r in rows if r.elements is not None and r.file and RESULTS not in Path(r.file).parents]
+    supplied = [row for row in rows if _is_supplied_and_read(row)]
     is_held = pc.field("output_sha256").isin(pa.array([row.output_sha256 for row in supplied], pa.string()))
     held = history.filter(is_held & pc.field("output_sha256").is_valid() & (pc.field("verdict") != "unknown"))
     own = set(held.filter(pc.field("run_id") == rows[0].run_id)["output_sha256"].to_pylist())
-    latest = _latest(held, "problem", "kernel", "output_sha256")
+    dates = held["file_modified"].fill_null("")  # so that undated rows come first
+    held = held.drop_columns("file_modified").append_column("file_modified", dates)
+    latest = _latest(held, "file_modified", "problem", "kernel", "output_sha256")
     # Plain files of two problems or kernels may well be equal. Captures never are.
     files = {(row.problem, row.kernel, row.output_sha256): row for row in latest}
     captures = {row.output_sha256: row for row in latest}
@@ -43,6 +45,20 @@ def stale_outputs(rows: Sequence[Row], history: pa.Table) -> Iterator[StoreFindi
             yield StoreFinding(row.kernel, row.problem, Cause(_STALE, sentence, "unknown"))
 
 
+def unstored_files(rows: Sequence[Row], judged: Mapping[Key, Row]) -> list[Row]:
+    """Supplied files that a repeated id judged but cannot store. No other run may pass on them either."""
+    pairs = ((row, judged[row.key]) for row in rows if row.key in judged and _is_supplied_and_read(row))
+    return [
+        _only(row, "run_id", "hw", "problem", "kernel", "verdict", "output_sha256", "file_modified")
+        for row, old in pairs
+        if (row.output_sha256, row.file_modified) != (old.output_sha256, old.file_modified)
+    ]
+
+
+def _is_supplied_and_read(row: Row) -> bool:
+    return row.elements is not None and row.file is not None and RESULTS not in Path(row.file).parents
+
+
 def _modified(stored: Row) -> datetime:
     return datetime.fromisoformat(stored.file_modified or str(stored.run_started))
 
@@ -56,7 +72,9 @@ def vanished_kernels(
     is_earlier = (pc.field("suite") == run.suite) & (pc.field("run_started") <= run.run_started)
     supplied = history.filter(is_supplied & is_earlier)
     with_outputs = supplied.filter(pc.field("output_sha256").is_valid())["kernel"].unique().to_pylist()
-    stored = [(row, Path(str(row.file)).parents[2]) for row in _latest(supplied, "run_id", "kernel")]
+    stored = [
+        (row, Path(str(row.file)).parents[2]) for row in _latest(supplied, "run_started", "run_id", "kernel")
+    ]
     related = [(row.run_id, root) for row, root in stored if root == outputs or row.kernel in kernels]
     for row, root in stored:
         if (row.run_id, root) not in related[-1:] or row.kernel in kernels or row.kernel not in with_outputs:
@@ -70,9 +88,9 @@ def vanished_kernels(
         )
 
 
-def _latest(history: pa.Table, *keys: str) -> list[Row]:
-    """The latest row with each combination of the keys, oldest first."""
-    ordered = history.sort_by([("run_started", "ascending"), ("kernel", "ascending")])
+def _latest(history: pa.Table, date: str, *keys: str) -> list[Row]:
+    """The latest row by the column `date` with each combination of the keys, oldest first."""
+    ordered = history.sort_by([(date, "ascending"), ("kernel", "ascending")])
     indices = ordered.append_column("index", pa.array(np.arange(len(ordered)))).group_by(keys)
     return rows_in(ordered.take(indices.aggregate([("index", "max")])["index_max"].sort()))
 

@@ -11,11 +11,18 @@ import pyarrow.compute as pc
 from gemmcheck.baselines.aggregate import COLUMNS, aggregate, with_run
 from gemmcheck.baselines.decisions import retirements
 from gemmcheck.baselines.drift import against
-from gemmcheck.baselines.findings import stale_outputs, stored_verdict, vanished_kernels, with_findings
+from gemmcheck.baselines.findings import (
+    stale_outputs,
+    stored_verdict,
+    unstored_files,
+    vanished_kernels,
+    with_findings,
+)
+from gemmcheck.baselines.journal import append_entry, read_entries
 from gemmcheck.baselines.schema import rows_in, table_of
 from gemmcheck.baselines.store import Store
 from gemmcheck.runs.jobs import Classification, Note
-from gemmcheck.runs.rows import Row
+from gemmcheck.runs.rows import Key, Row
 from gemmcheck.wording import counted
 
 _READ = (*COLUMNS, "suite", "file", "file_modified", "record_sha256")
@@ -36,9 +43,8 @@ def classify_run(
     `outputs` is the folder of supplied outputs, if there is one.
     """
     if store is None or not rows:
-        return ClassifiedRun(
-            run := table_of(rows), aggregate(run), table_of([]).select(COLUMNS), Classification()
-        )
+        run = table_of(rows)
+        return ClassifiedRun(run, aggregate(run), run.select(COLUMNS).slice(0, 0), Classification())
     with store.locked():
         history, own = store.history(_READ, hw=str(rows[0].hw)), store.rows_of(rows[0])
         # A run keeps its place in the history, or later runs would become its baseline.
@@ -47,11 +53,13 @@ def classify_run(
         earlier = pa.concat_tables([_before(rows[0], history), _own_baseline(rows, judged)])
         rows = against(baselines := aggregate(earlier), rows)
         findings = [f for row in rows if row.key in judged and (f := stored_verdict(row, judged[row.key]))]
-        findings += stale_outputs(rows, history)
+        findings += stale_outputs(rows, pa.concat_tables([history, _seen(store, str(rows[0].hw))]))
         if outputs:
             findings += vanished_kernels(rows, history, outputs, retirements(store, str(rows[0].hw)))
         notes = [Note("store", text) for text in _notes(store, history, rows, judged)]
         store.append(rows := with_findings(rows, findings), attachments)
+        if files := unstored_files(rows, judged):
+            append_entry(store.seen, {"outputs": [row.stated() for row in files]})
     is_used = pc.field("run_id").isin(pc.list_flatten(baselines["runs"]).unique())
     earlier, run = earlier.filter(is_used & (pc.field("verdict") == "expected")), table_of(rows)
     return ClassifiedRun(run, aggregate(with_run(earlier, run)), earlier, Classification(notes, findings))
@@ -69,16 +77,19 @@ def _before(run: Row, history: pa.Table) -> pa.Table:
     return history.select(COLUMNS).filter(before & (run_id != run.run_id))
 
 
-def _own_baseline(rows: Sequence[Row], judged: Mapping[tuple[str | None, ...], Row]) -> pa.Table:
+def _own_baseline(rows: Sequence[Row], judged: Mapping[Key, Row]) -> pa.Table:
     """What the run's id already has for outputs that have since changed, which are then held to it."""
     pairs = ((row, judged[row.key]) for row in rows if row.key in judged)
     changed = (old for row, old in pairs if not row.has_bits(old.result_sha256, old.output_sha256))
     return table_of(changed).select(COLUMNS)
 
 
-def _notes(
-    store: Store, history: pa.Table, rows: Sequence[Row], judged: Mapping[tuple[str | None, ...], Row]
-) -> Iterator[str]:
+def _seen(store: Store, hw: str) -> pa.Table:
+    files = (Row(**file) for entry in read_entries(store.seen) for file in entry["outputs"])
+    return table_of(file for file in files if file.hw == hw).select(_READ)
+
+
+def _notes(store: Store, history: pa.Table, rows: Sequence[Row], judged: Mapping[Key, Row]) -> Iterator[str]:
     if not store.parts():
         yield f"Created a new store, {store.path}. If you expected earlier runs there, check its path."
     kinds = {key[:2]: row.kinds for key, row in judged.items()}  # a kernel that fails shows no origin

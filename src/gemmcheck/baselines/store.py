@@ -5,6 +5,7 @@
     revisions/<part>/published          the file has existed, so its absence is a loss
     objects/<sha256>.gz                 provenance records and device files
     accepted/, retired/                 journals of what people have decided, and why
+    seen/                               a journal of supplied files that were judged and not stored
 
 Writes go in the order objects, revision, comparisons, published, and each is one rename. Whichever is the
 last before a crash, the store is sound, and appending again finishes the job.
@@ -40,7 +41,7 @@ class Store:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.accepted, self.retired = self.path / "accepted", self.path / "retired"
+        self.accepted, self.retired, self.seen = (self.path / j for j in ("accepted", "retired", "seen"))
 
     def locked(self) -> AbstractContextManager[object]:
         """Keeps other writers waiting, so that what is read stays true until the next write."""
@@ -116,7 +117,7 @@ class Store:
                 raise InputError(f"{path}: damaged: it does not match its name; restore or delete it")
         for path in self.path.glob("objects/*.gz"):
             self.attachment(path.stem)
-        for journal in (self.accepted, self.retired, self.path / "profiles"):
+        for journal in (self.accepted, self.retired, self.seen, self.path / "profiles"):
             read_entries(journal)
 
     def lacking(self, digests: Iterable[str]) -> list[Path]:

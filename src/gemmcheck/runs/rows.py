@@ -7,6 +7,7 @@ from typing import Any, Self
 from gemmcheck.verdicts import Cause, Verdict, worst
 
 DRIFT = "drift"  # the kind of cause that can be accepted
+Key = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +77,7 @@ class Row:
     file_modified: str | None = None
 
     @property
-    def key(self) -> tuple[str | None, ...]:
+    def key(self) -> Key:
         """What tells it from the other outputs of its run."""
         return self.problem, self.kernel, self.origin
 
