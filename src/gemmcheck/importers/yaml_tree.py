@@ -1,7 +1,6 @@
 """YAML as a tree of text that knows its lines, and whose aliases and nesting are bounded."""
 
 import sys
-from itertools import chain
 from typing import Any
 
 import yaml
@@ -11,6 +10,7 @@ from gemmcheck.errors import InputError
 MAX_ALIASED_VALUES = 5_000_000
 MAX_DEPTH = 40
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Items(list[Any]):
@@ -28,26 +28,10 @@ class Keys(dict[str, Any]):
     repeated: str | None
 
 
-class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
-    """Bounds the depth, which would overflow the C stack, and frees the nodes of each finished list item."""
-
-    depth = 0
-
-    def descend_resolver(self, parent: Any, index: Any) -> None:
-        self.depth += 1
-        if self.depth > MAX_DEPTH + 1:
-            raise InputError(f"line {parent.start_mark.line + 1}: nested more than {MAX_DEPTH} deep")
-        if isinstance(index, int) and index:  # nodes take 80 times their text, and library logic is large
-            _convert(parent.value[-1])
-
-    def ascend_resolver(self) -> None:
-        self.depth -= 1
-
-
 def read_yaml(source: str) -> Any:
     """The one document of `source`, as Keys, Items, str and None."""
     try:
-        nodes = list(map(_convert, yaml.compose_all(source, _Loader)))
+        documents = [each for each in _Reader(source).items(0) if each is not None]
     except yaml.MarkedYAMLError as error:
         at = error.problem_mark.line if error.problem_mark else 0
         shown = "".join(source.split("\n")[at : at + 1])[:80]  # its repr shows tabs and odd spaces
@@ -55,32 +39,54 @@ def read_yaml(source: str) -> Any:
         raise InputError(f"line {at + 1}: not valid YAML: {cause}, in {shown!r}") from None
     except yaml.YAMLError:
         raise InputError("not valid YAML: it holds control characters") from None
-    if sum(node.size for node in nodes) > len(source) + MAX_ALIASED_VALUES:
-        raise InputError(f"aliases expand past {MAX_ALIASED_VALUES:,} values")
-    documents = [node.value for node in nodes if node.value is not None]
     if len(documents) != 1:
         raise InputError(f"holds {len(documents)} YAML documents, where one is needed")
     return documents[0]
 
 
-def _convert(node: Any) -> Any:
-    """The node, with our value in place of its own, and as `size` the number of values that it expands to."""
-    if hasattr(node, "size"):
-        return node
-    if node.id == "scalar":
-        size = 1 + len(node.value) // 32  # long text counts as several values
-        value = None if node.value in _NULLS and not node.style else node.value
-    elif node.end_mark is None:
-        raise InputError(f"line {node.start_mark.line + 1}: an alias holds itself")
-    else:
-        is_mapping = node.id == "mapping"
-        node.end_mark = None  # as while it was open, so that a cycle is seen
-        parts = list(map(_convert, chain(*node.value) if is_mapping else node.value))
-        items = Items(part.value for part in parts)
-        items.line = node.start_mark.line + 1
-        size, value = 1 + sum(part.size for part in parts), _mapping(items) if is_mapping else items
-    node.size, node.value = size, value
-    return node
+class _Reader:
+    """Builds values from the parser's events. PyYAML's own nodes take 80 times their text, and are slower."""
+
+    def __init__(self, source: str) -> None:
+        self._events: Any = iter(_LOADER(source).get_event, None)
+        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values that it expands to
+        self._count, self._limit = 0, len(source) + MAX_ALIASED_VALUES
+
+    def items(self, depth: int) -> Items:
+        """The values up to the end of the open sequence, mapping or file."""
+        items = Items()
+        for event in self._events:
+            before = self._count
+            if type(event) is yaml.ScalarEvent:
+                value = None if event.value in _NULLS and not event.style else sys.intern(event.value)
+                self._count += 1 + len(event.value) // 32  # long text counts as several values
+            elif isinstance(event, yaml.CollectionEndEvent):
+                break
+            elif isinstance(event, yaml.NodeEvent):
+                value = self._nested(event, depth)
+            else:
+                continue
+            if event.anchor:
+                self._anchors[event.anchor] = (value, self._count - before)
+            items.append(value)
+        return items
+
+    def _nested(self, event: Any, depth: int) -> Any:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise InputError(f"line {line}: an alias holds itself, or has no anchor: *{event.anchor}")
+            value, size = self._anchors[event.anchor]
+            self._count += size
+            if self._count > self._limit:
+                raise InputError(f"line {line}: aliases expand past {MAX_ALIASED_VALUES:,} values")
+            return value
+        if depth >= MAX_DEPTH:
+            raise InputError(f"line {line}: nested more than {MAX_DEPTH} deep")
+        self._count += 1
+        items = self.items(depth + 1)
+        items.line = line
+        return _mapping(items) if isinstance(event, yaml.MappingStartEvent) else items
 
 
 def _mapping(items: Items) -> Keys:
