@@ -41,7 +41,8 @@ def problems(
         rows += [{"status": "unsupported", **asdict(entry)} for entry in listing.unsupported]
         typer.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
-        typer.echo("\n".join([*_table(reasons), *_unsupported(listing), _summary(listing, reasons)]))
+        lines = [f"line {x.line}: cannot check {x.description}: {x.reason}" for x in listing.unsupported]
+        typer.echo("\n".join([*_table(reasons), *lines, _summary(listing, reasons)]))
     typer.echo(printable(listing.how_read), err=as_json)
     if any(map(is_open, to_check)):
         typer.echo("The file leaves fp8, bf8 or xf32 open; --hw settles it.", err=as_json)
@@ -96,17 +97,8 @@ def _details(problem: "Problem") -> list[str]:
     return details
 
 
-def _unsupported(listing: "Listing") -> list[str]:
-    return [
-        f"line {entry.line}: cannot check {entry.description}: {entry.reason}"
-        for entry in listing.unsupported
-    ]
-
-
 def _summary(listing: "Listing", reasons: dict["Problem", str | None]) -> str:
     counts = Counter("skipped" if reason else "to check" for reason in reasons.values())
     counts["unsupported"] = len(listing.unsupported)
-    parts = ", ".join(
-        f"{counts[name]} {name}" for name in ("to check", "skipped", "unsupported") if counts[name]
-    )
-    return f"{listing.listed} listed, {counts.total()} distinct ({parts})"
+    parts = [f"{counts[name]} {name}" for name in ("to check", "skipped", "unsupported") if counts[name]]
+    return f"{listing.listed} listed, {counts.total()} distinct ({', '.join(parts)})"

@@ -2,6 +2,7 @@
 
 import io
 import pickletools
+import shutil
 import zlib
 from pathlib import Path
 from tokenize import TokenError
@@ -18,7 +19,6 @@ from gemmcheck.formats.raw import file_bytes, reading, view_bytes
 
 MAX_NPZ_BYTES = 32 << 30  # once decompressed
 _HEADER_BYTES = 1 << 14  # above what NumPy accepts
-_CHUNK = 1 << 22
 # E5M2 is saved as a one-byte float, a type that NumPy itself does not know. Other narrow types become void.
 _E5M2, _VOID = b"'<f1'", b"'|V1'"
 _LIST_OF_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
@@ -57,13 +57,9 @@ def read_npz(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
 
 
 def _extract(archive: ZipFile, member: ZipInfo) -> Bytes:
-    content = np.empty(member.file_size, np.uint8)
-    filled = 0
     with archive.open(member) as stream:
-        while chunk := stream.read(_CHUNK):
-            content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
-            filled += len(chunk)
-    return content[:filled]
+        shutil.copyfileobj(stream, content := io.BytesIO())  # by pieces, so that it is never held twice
+    return np.frombuffer(content.getbuffer(), np.uint8)
 
 
 def _holds_none(content: Bytes) -> bool:
@@ -82,9 +78,8 @@ def _array(content: Bytes) -> Array:
     head = content[:_HEADER_BYTES].tobytes()
     stream = io.BytesIO(head.replace(_E5M2, _VOID, 1))
     try:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-        )
+        is_version_1 = npy.read_magic(stream)[0] == 1
+        read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(stream)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise InputError("truncated, or not an .npy file") from error
@@ -92,7 +87,5 @@ def _array(content: Bytes) -> Array:
         raise InputError(f"holds {list(shape)} of {dtype}, not an array of numbers")
     if _E5M2 in head[: stream.tell()]:
         dtype = FORMATS["e5m2"].dtype
-    data = content[stream.tell() :]
-    return as_array(
-        view_bytes(data, dtype, shape[::-1]).T if fortran_order else view_bytes(data, dtype, shape)
-    )
+    array = view_bytes(content[stream.tell() :], dtype, shape[::-1] if fortran_order else shape)
+    return as_array(array.T if fortran_order else array)

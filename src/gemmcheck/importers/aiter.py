@@ -32,9 +32,9 @@ def is_aiter(names: Collection[str], keys: Collection[str], file_name: str, firs
     return _OWN_KEYS.issuperset(keys) and _OWN_NAME.search(file_name.lower()) is not None
 
 
-def aiter_type(row: Mapping[str, str], file_name: str, entries: Entries) -> Fields:
+def aiter_type(row: Mapping[str, str], entries: Entries) -> Fields:
     """A row's formats, scales and layout: from its columns, else the user's type, else the file's name."""
-    name = file_name.lower()
+    name = entries.file_name.lower()
     weights = element("q_dtype_w", row["q_dtype_w"]) if "q_dtype_w" in row else None
     is_quantised = weights or re.search(r"a\d+w[468]", name)
     family = next((each for each in _TYPE_BY_NAME if each in name and not _OTHER_SCALES.search(name)), "")

@@ -4,15 +4,8 @@ import re
 from functools import lru_cache
 
 from gemmcheck.errors import InputError
-from gemmcheck.importers.bench_options import (
-    STRAY,
-    BenchOptions,
-    fill_from_options,
-    is_bench_option,
-    is_incidental,
-    options_of,
-    scale_layout_of,
-)
+from gemmcheck.importers import bench_options
+from gemmcheck.importers.bench_options import STRAY, BenchOptions, is_bench_option, is_incidental, options_of
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields
 
@@ -115,13 +108,13 @@ def parse_command(command: str) -> Problem:
 
 def _problem(options: BenchOptions) -> Problem:
     fields: Fields = {}
-    fill_from_options(options, fields)
+    bench_options.fill_from_options(options, fields)
     return Problem(**fields)
 
 
 def command_scale_layout(command: str) -> str | None:
     """The swizzle that such a command line names, which is no part of its problem."""
-    return scale_layout_of(_command_options(command))
+    return bench_options.scale_layout_of(_command_options(command))
 
 
 def _command_options(command: str) -> BenchOptions:

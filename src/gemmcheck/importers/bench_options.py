@@ -12,7 +12,7 @@ from gemmcheck.problems.recipe_names import recipe_fits
 from gemmcheck.problems.type_names import Fields, bits_of, type_fields
 
 # Options in lower case and without dashes, each with its value. A bare switch has the value "1".
-BenchOptions = tuple[tuple[str, str], ...]
+BenchOptions = values.Pairs
 
 STRAY = "stray words"  # stands for the option's name, where a command has words that follow none
 
@@ -37,8 +37,9 @@ REFUSED = {
     **dict.fromkeys(("alphai", "betai"), "a complex alpha or beta is not supported"),
     **dict.fromkeys(("yaml", "data"), "the problems are in another file; name that file instead"),
 }
-_TYPES = ("a_type", "b_type", "c_type", "d_type", "compute_input_typea", "compute_input_typeb")
-_KNOWN = frozenset((*_DEFAULTS, *REFUSED, *_TYPES, *STORAGE_FIELDS))
+_OPERAND_TYPES = ("a_type", "b_type", "d_type")
+_INPUT_TYPES = ("compute_input_typea", "compute_input_typeb")
+_KNOWN = frozenset((*_DEFAULTS, *REFUSED, *_OPERAND_TYPES, "c_type", *_INPUT_TYPES, *STORAGE_FIELDS))
 # Options that choose, time, feed or report the kernel.
 _INCIDENTAL = re.compile(
     r"[ijv]|verify|device|hmm|wgm|splitk|lde|stride_e|aux_type|scale_type|bias_source|c_equal_d|batch_mode"
@@ -85,15 +86,15 @@ def fill_from_options(given: BenchOptions, fields: Fields) -> None:
     options = _DEFAULTS | dict(given)
     fields.update({name: values.whole(name, options[name]) for name in "mnk"})
     fields["batch"] = values.whole("batch_count", options["batch_count"])
-    fields.update(_types(options))
+    a, b, d = (element(name, options.get(name, options["precision"])) for name in _OPERAND_TYPES)
+    fields.update(computed_as(a, b, d, options))
     fields["layout"] = values.layout(options["transa"], options["transb"], fields["a_format"])
     fields.update(a_scale=_scale("scaleA", options["scalea"]), b_scale=_scale("scaleB", options["scaleb"]))
     _refuse(given, options)
     fields.update(_epilogue(options, fields), recipe=_recipe(options, dict(given), fields))
     asked = {name: values.whole(name, options[name]) for name in STORAGE_FIELDS if name in options}
-    fields.update(
-        padded_storage(fields, asked, keep_strides=values.switch("any_stride", options["any_stride"]))
-    )
+    any_stride = values.switch("any_stride", options["any_stride"])
+    fields.update(padded_storage(fields, asked, keep_strides=any_stride))
 
 
 def scale_layout_of(given: BenchOptions) -> str | None:
@@ -106,15 +107,8 @@ def scale_layout_of(given: BenchOptions) -> str | None:
     return "gfx950"
 
 
-def require_supported(options: Mapping[str, str]) -> None:
-    """Raises InputError if the options switch on something that cannot be checked."""
-    for name, reason in REFUSED.items():
-        if not values.is_off(options.get(name)):
-            raise InputError(reason)
-
-
 def _refuse(given: BenchOptions, options: Mapping[str, str]) -> None:
-    require_supported(options)
+    values.require_off(options, REFUSED)
     if options["function"].lower() != "matmul":
         raise InputError(f"the function {options['function']!r} is not hipBLASLt's matmul")
     for name, value in given:
@@ -127,28 +121,25 @@ def _refuse(given: BenchOptions, options: Mapping[str, str]) -> None:
             raise InputError(f"{name} is given twice, as {value!r} and {options[name]!r}")
 
 
-def _types(options: Mapping[str, str]) -> Fields:
-    a, b, d = (
-        element(name, options.get(name, options["precision"])) for name in ("a_type", "b_type", "d_type")
-    )
+def computed_as(a: str, b: str, d: str, options: Mapping[str, str]) -> Fields:
+    """The fields for these stored formats under the options' compute type, if any. C must be of D's type."""
     if element("c_type", options.get("c_type", d)) != d:
         raise InputError("C's type differs from D's")
-    return computed_as(a, b, d, options)
-
-
-def computed_as(a: str, b: str, d: str, options: Mapping[str, str]) -> Fields:
-    """The fields for these stored formats under the options' compute type."""
+    if "compute_type" not in options:
+        return {}
     compute_type = options["compute_type"].lower().removeprefix("c_").removesuffix("_r")
     accumulator, narrowed = values.choice("compute type", compute_type, _COMPUTE_TYPES)
     if narrowed == "tf32":
         return type_fields(a, b, d) | ({"compute": "xf32"} if a == b == "f32" else {})
-    multiplied = [narrowed or a, narrowed or b]
-    for side, name in enumerate(("compute_input_typea", "compute_input_typeb")):
-        if options.get(name, "invalid").lower() not in ("invalid", "non-supported type"):
-            multiplied[side] = element(name, options[name])
+    as_a, as_b = (_named_format(name, options) or narrowed for name in _INPUT_TYPES)
     # The default compute type follows the inputs, for doubles and integers too.
     named = accumulator if options["compute_type"].lower() != _DEFAULTS["compute_type"] else None
-    return type_fields(a, b, d, named, (multiplied[0], multiplied[1]))
+    return type_fields(a, b, d, named, (as_a or a, as_b or b))
+
+
+def _named_format(name: str, options: Mapping[str, str]) -> str | None:
+    is_named = options.get(name, "default").lower() not in ("default", "invalid", "non-supported type")
+    return element(name, options[name]) if is_named else None
 
 
 def _scale(what: str, mode: str) -> Scaling | None:
@@ -164,10 +155,7 @@ def _epilogue(options: Mapping[str, str], problem: Fields) -> Fields:
     if values.switch("bias_vector", options["bias_vector"]):
         if problem["batch"] > 1 and not values.is_off(options["bias_stride"]):
             raise InputError("a bias per batch is not supported")
-        named = options["bias_type"].lower() not in ("default", "non-supported type")
-        fields["bias"] = (
-            element("bias_type", options["bias_type"]) if named else usual_bias(problem["d_format"])
-        )
+        fields["bias"] = _named_format("bias_type", options) or usual_bias(problem["d_format"])
     activation = options["activation_type"].lower()
     if activation == "clamp":  # the bench's swish ignores its argument
         names = ("activation_arg1", "activation_arg2")

@@ -14,6 +14,7 @@ _SYNONYMS = {
     "layout": "trans transpose transab",
     "transX": "tX Xt opX Xop Xtrans transposeX Xtranspose Xtransposed Xlayout layoutX",
     "X_format": "Xtype Xdtype typeX dtypeX",
+    "c_type": "cformat cdtype typec dtypec",
     "d_format": "outtype outdtype outputtype outputdtype dtypeout",
     "X_scale": "scaleX",
     "compute_type": "acctype accdtype accumulator",
@@ -23,12 +24,12 @@ _SYNONYMS = {
     "activation": "act acttype actfn activationtype activationfunction",
     **dict.fromkeys(("epilogue", "activation_arg1", "activation_arg2"), ""),
 }
-_KEYS = [*READERS, *REFUSED, "transa", "transb", "c_format", *(key for key in _SYNONYMS if "X" not in key)]
+_KEYS = [*READERS, *REFUSED, "transa", "transb", *(key for key in _SYNONYMS if "X" not in key)]
 _MEANINGS = {
     word.replace("X", matrix): key.replace("X", matrix)
     for key, words in _SYNONYMS.items()
     for word in words.split()
-    for matrix in ("ab" if key == "transX" else "abcd")
+    for matrix in {"transX": "ab", "X_format": "abd"}.get(key, "abcd")
 }
 # `dtype` is the type of every matrix, `d_type` D's, and `data` or `yaml` a label.
 _MEANINGS |= {key.replace("_", ""): key for key in _KEYS if key not in ("data", "yaml")} | {"dtype": "type"}

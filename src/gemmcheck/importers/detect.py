@@ -1,7 +1,6 @@
 """Tells the formats of problem lists apart by their content."""
 
 import re
-from functools import partial
 from typing import Any
 
 from gemmcheck.errors import InputError
@@ -60,7 +59,7 @@ def _read_document(document: Any, entries: Entries) -> str:
     elif all(isinstance(record, Keys) and "function" in record for record in document):
         for record in document:
             options = options_of((name, str(value)) for name, value in record.items())
-            entries.read(record.line, options, partial(fill_from_options, options))
+            entries.read(record.line, fill_from_options, options)
         return "hipblaslt-bench log"
     elif "minimumrequiredversion" not in document[0]:
         raise InputError(_NOT_A_LIST)

@@ -61,18 +61,18 @@ class Entries:
         self._listed += 1
         self._problems[problem] = None
 
-    def read(self, line: int, identity: Hashable, fill: Callable[[Fields], None]) -> None:
-        """Adds the problem whose fields `fill` sets. An InputError makes the entry unsupported instead.
+    def read(self, line: int, fill: Callable[..., None], *entry: Hashable) -> None:
+        """Adds the problem whose fields `fill(*entry, fields)` sets. An InputError makes it unsupported.
 
-        Entries of equal `identity` are read once, which also merges the unsupported ones.
+        Equal entries are read once, which also merges the unsupported ones.
         """
         self._listed += 1
-        if identity in self._seen:
+        if (fill, entry) in self._seen:
             return
-        self._seen.add(identity)
+        self._seen.add((fill, entry))
         fields: Fields = {}
         try:
-            fill(fields)
+            fill(*entry, fields)
             self._problems[Problem(**fields)] = None
         except ListRefused:
             raise

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, require_one_of
 from gemmcheck.importers import values
 from gemmcheck.operation.terms import TERMS, Term
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, STORAGE_FIELDS, VECTOR, Scaling
@@ -19,7 +19,7 @@ SCALE_MODES = {
     **dict.fromkeys(("mx", "3", "1001"), MX),
     **{"4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "nvfp4": NVFP4, "6": NVFP4},
 }
-_SCALING_KEYS = ("format", "rows", "block")
+ARGUMENT_COUNTS = {"swish": 1, "clamp": 2}  # of the two that tools give to every activation
 
 
 def element(what: str, value: object) -> str:
@@ -44,8 +44,7 @@ def _scaling(what: str, value: object) -> Scaling | None:
     if not isinstance(value, dict):
         return values.choice(what, value, SCALE_MODES)
     for key in value:
-        if key not in _SCALING_KEYS:
-            raise unknown_name(f"{what} key", key, _SCALING_KEYS)
+        require_one_of(f"{what} key", key, ("format", "rows", "block"))
     if "format" not in value:
         raise InputError(f"{what} needs a format, such as f32 or e8m0")
     scale_format = element(f"{what} format", value["format"])

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from itertools import product
 from typing import Any
 
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, require_one_of
+from gemmcheck.formats.raw import reading
 from gemmcheck.importers import values
 from gemmcheck.importers.entries import Entries
 from gemmcheck.importers.named_fields import FORMAT_KEYS, READERS
@@ -15,7 +16,6 @@ from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.type_names import Fields, parse_type
 
 _KEYS = ("type", "size", *READERS)
-
 _LIST_VALUED = ("size", "activation_args")
 
 
@@ -30,18 +30,15 @@ def read_suite(document: Keys, entries: Entries) -> None:
     for entry in listed:
         entries.expect(math.prod(len(_options(key, value)) for key, value in entry.items()), entry.line)
     for entry in listed:
-        try:
+        with reading(f"line {entry.line}"):
             _read_entry(entry, entries)
-        except InputError as error:
-            raise InputError(f"line {entry.line}: {error}") from None
 
 
 def _check_keys(mapping: Keys, valid: Collection[str]) -> None:
     if mapping.repeated:
         raise InputError(f"the key {mapping.repeated!r} is given twice")
     for key in mapping:
-        if key not in valid:
-            raise unknown_name("key", key, valid)
+        require_one_of("key", key, valid)
 
 
 def _read_entry(entry: Keys, entries: Entries) -> None:

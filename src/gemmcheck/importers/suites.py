@@ -1,10 +1,11 @@
 """Finds and reads a suite: one that ships with gemmcheck, or the user's own list of problems."""
 
+import os
 from pathlib import Path
 
 from gemmcheck import bundle
 from gemmcheck.errors import InputError, unknown_name
-from gemmcheck.formats.raw import open_text
+from gemmcheck.formats.raw import open_text, reading
 from gemmcheck.importers.detect import read_listing
 from gemmcheck.importers.listing import Listing
 
@@ -22,7 +23,7 @@ def suite_path(name_or_path: str) -> Path:
     if name_or_path.lower() in shipped:
         return shipped[name_or_path.lower()]
     path = Path(name_or_path)
-    if path.suffix or path.name != name_or_path or path.exists():
+    if path.suffix or path.name != name_or_path or os.path.lexists(path):
         return path
     raise unknown_name("suite", name_or_path, shipped)
 
@@ -32,15 +33,8 @@ def load_suite(name_or_path: str, *, default_type: str | None = None) -> Listing
 
     `default_type` is the type of entries that don't say theirs.
     """
-    try:
-        path = suite_path(name_or_path).expanduser()
-        with open_text(path) as file:
-            source = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"{name_or_path}: {getattr(error, 'strerror', error)}") from None
-    try:
-        if len(source) > MAX_FILE_BYTES:
+    path = Path(os.path.expanduser(suite_path(name_or_path)))  # noqa: PTH111 (Path's raises RuntimeError)
+    with reading(path), open_text(path) as file:
+        if len(source := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
             raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         return read_listing(source, path.name, default_type)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -6,31 +6,33 @@ from contextlib import suppress
 from gemmcheck.errors import InputError
 from gemmcheck.importers import values
 from gemmcheck.importers.aiter import aiter_type
-from gemmcheck.importers.bench_options import computed_as, require_supported
+from gemmcheck.importers.bench_options import REFUSED, computed_as
 from gemmcheck.importers.columns import column_name
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.named_fields import FORMAT_KEYS, READERS, element, usual_bias
+from gemmcheck.importers.named_fields import ARGUMENT_COUNTS, FORMAT_KEYS, READERS, element, usual_bias
 from gemmcheck.problems.type_names import Fields, parse_format, parse_type
 
 _TRANSPOSED = {"0": "N", "false": "N", "no": "N", "1": "T", "true": "T", "yes": "T"}
 _EPILOGUE_FILLERS = ("hipblaslt", "cublaslt", "epilogue", "default", "none")
 
 
-def fill_from_aiter(file_name: str, entries: Entries, row: Mapping[str, str], fields: Fields) -> None:
+def fill_from_aiter(entries: Entries, cells: values.Pairs, fields: Fields) -> None:
     """Sets the fields of a row of aiter's, whose M is BLAS's n."""
-    row = {**row, "m": row["n"], "n": row["m"]}
+    row = dict(cells)
+    row["m"], row["n"] = row["n"], row["m"]
     fields.update(_sizes(row))
-    fields.update(aiter_type(row, file_name, entries))
+    fields.update(aiter_type(row, entries))
     _refine(row, fields)
 
 
-def fill_from_plain(entries: Entries, row: Mapping[str, str], fields: Fields) -> None:
+def fill_from_plain(entries: Entries, cells: values.Pairs, fields: Fields) -> None:
     """Sets the fields of a row of a plain table."""
+    row = dict(cells)
     fields.update(_sizes(row))
     if "type" in row:
         fields.update(parse_type(values.text("type", row["type"])))
-    elif {"a_format", "b_format", "c_format"} <= row.keys():
-        fields["d_format"] = element("c_type", row["c_format"])
+    elif {"a_format", "b_format", "c_type"} <= row.keys():
+        fields["d_format"] = element("c_type", row["c_type"])
     elif not row.keys() >= FORMAT_KEYS:
         fields.update(entries.default_type(f"the row {row['m']}×{row['n']}×{row['k']} has no type"))
     layouts = {"the type": fields["layout"]} if "type" in row and "layout" in fields else {}
@@ -54,22 +56,19 @@ def _sizes(row: Mapping[str, str]) -> Fields:
 
 def _refine(row: Mapping[str, str], fields: Fields) -> None:
     """Adds what the other columns say to a row's sizes and type."""
-    require_supported(row)
+    values.require_off(row, REFUSED)
     row = _without_epilogue(row)
     fields.update({key: READERS[key](key, row[key]) for key in READERS if key in row and key != "bias"})
-    if "c_format" in row and "d_format" not in row:
-        fields["d_format"] = element("c_type", row["c_format"])
-    if element("c_type", row.get("c_format", fields["d_format"])) != fields["d_format"]:
-        raise InputError("C's type differs from D's")
-    if "compute_type" in row:
-        fields.update(computed_as(fields["a_format"], fields["b_format"], fields["d_format"], row))
+    if "c_type" in row and "d_format" not in row:
+        fields["d_format"] = element("c_type", row["c_type"])
+    fields.update(computed_as(fields["a_format"], fields["b_format"], fields["d_format"], row))
     bias = row.get("bias", row.get("bias_type"))
     if str(bias).lower() in ("true", "yes", "on", "1"):
         bias = row.get("bias_type", usual_bias(fields["d_format"]))
     if not values.is_off(bias):
         fields["bias"] = element("bias", bias)
     if arguments := [row[key] for key in ("activation_arg1", "activation_arg2") if key in row]:
-        used = {"swish": 1, "clamp": 2}.get(fields.get("activation", ""), 0)
+        used = ARGUMENT_COUNTS.get(fields.get("activation", ""), 0)
         fields["activation_args"] = tuple(values.bound("activation_arg", each) for each in arguments[:used])
 
 

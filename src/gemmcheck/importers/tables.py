@@ -4,10 +4,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import partial
 
 from gemmcheck.errors import InputError
-from gemmcheck.importers import aiter
+from gemmcheck.importers import aiter, bench_log, bench_options
 from gemmcheck.importers.bench_options import BenchOptions, is_bench_option, is_incidental, options_of
 from gemmcheck.importers.columns import column_name, key_of, require_harmless
 from gemmcheck.importers.entries import Entries
@@ -60,7 +59,7 @@ class Table:
         self.is_bench = not stated and {"d_type", "compute_type"} <= set(names)
         self.is_bench &= all(map(is_bench_option, meant))
         self.is_bench_output = self.is_bench and names[:2] == ["transa", "transb"]
-        self._fill = partial(fill_from_plain, entries)
+        self._fill = fill_from_plain
         if self.is_bench:
             entries.found("hipblaslt-bench output")
             meant = {name: name for name in names if is_bench_option(name)}
@@ -69,7 +68,7 @@ class Table:
         ):
             entries.found("aiter CSV (row-major, so m is N and n is M)")
             meant |= aiter.COLUMNS
-            self._fill = partial(fill_from_aiter, entries.file_name, entries)
+            self._fill = fill_from_aiter
         else:
             entries.found("CSV")
         self._keys = [meant.get(name, "") for name in names]
@@ -88,15 +87,12 @@ class Table:
         row = dict(zip(self._keys, cells_of([line], self.separator)[0], strict=False))
         return all(_NUMBER.fullmatch(row.get(size, "")) for size in "mnk")
 
-    def read(self, cells: list[str], line: int, has_sizes: bool) -> BenchOptions | None:
-        """Adds a row to the entries, unless it is blank, a comment, a caption or a sum.
-
-        A row of hipblaslt-bench's is returned instead, since it may only repeat a command.
-        """
+    def read(self, cells: list[str], line: int, has_sizes: bool, command: BenchOptions) -> None:
+        """Adds a row, unless it is blank, a comment, a caption, a sum or the output of `command`."""
         row = {key: cell for key, cell in zip(self._keys, cells, strict=False) if key and cell}
         filled = [cell for cell in cells if cell.strip("-:= ")]
         if not filled:
-            return None
+            return
         if self._is_aside(row, filled, has_sizes):
             self._entries.remark("passed over lines", str(line))
         elif len(cells) > len(self.names) or (self.is_bench_output and len(cells) < len(self.names)):
@@ -108,13 +104,14 @@ class Table:
         elif name := self._stray_layout(row, cells):
             self._entries.refuse(line, f"the column {name!r} seems to hold a layout; name it layout")
         elif self.is_bench:  # whose early versions print one type for all four matrices
-            return options_of([("precision", row.get("precision", row["d_type"])), *row.items()])
+            options = options_of([("precision", row.get("precision", row["d_type"])), *row.items()])
+            if not bench_log.is_output_of(options, command):
+                self._entries.read(line, bench_options.fill_from_options, options)
         else:
             self._sums.update(
                 {size: int(row[size]) for size in "mnk" if re.fullmatch(r"\d{1,18}", row[size])}
             )
-            self._entries.read(line, (self._fill.func, *row.items()), partial(self._fill, row))
-        return None
+            self._entries.read(line, self._fill, self._entries, tuple(row.items()))
 
     def _stray_layout(self, row: dict[str, str], cells: list[str]) -> str | None:
         """The ignored column, if any, that holds a row's only word of transposes."""

@@ -1,59 +1,38 @@
 """TensileLite's benchmark YAML, and its library logic as a list or a mapping."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any
 
 from gemmcheck.errors import InputError
 from gemmcheck.importers import values
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.tensile_operation import (
-    ClientSettings,
-    EpilogueChoice,
-    directions,
-    fill_from_tensile,
-    is_on,
-)
-from gemmcheck.importers.tensile_sizes import SizeGrid, read_sizes
+from gemmcheck.importers.tensile_operation import ClientSettings, ProblemType
+from gemmcheck.importers.tensile_sizes import read_sizes
 from gemmcheck.problems.type_names import FNUZ, OCP, fp8_flavour
 
 # For alpha and beta. The random modes 3, 16 and 21 allow any value, so they keep the default.
 _FACTOR_BY_MODE = {0: 0.0, 1: 1.0, 2: 2.0, 17: -1.0, 3: 2.0, 16: 2.0, 21: 2.0}
 _RECIPE_BY_MODES = {(12, 13): "trig", (3, 3): "integers"}
-_LOGIC_POSITIONS = {
-    2: "architecturename",
-    4: "problemtype",
-    7: "exactlogic",
-    8: "rangelogic",
-    11: "librarytype",
-}
+_LOGIC_PLACES = {"architecturename": 2, "problemtype": 4, "exactlogic": 7, "rangelogic": 8, "librarytype": 11}
 
-
-@dataclass(frozen=True)
-class _Group:
-    """Sizes that are run with one ProblemType, once for each bias type, activation and direction."""
-
-    problem_type: Mapping[str, Any]
-    lists: Mapping[str, Any]  # BiasTypeArgs, ActivationArgs and FactorDimArgs
-    sizes: list[tuple[int, str, Any]]  # line, Exact or Range, and its value
+# A ProblemType; the lists BiasTypeArgs, ActivationArgs and FactorDimArgs; each size's line, kind and value.
+Group = tuple[Any, Mapping[str, Any], list[tuple[int, str, Any]]]
 
 
 def read_benchmark(document: Mapping[str, Any], entries: Entries) -> None:
     """Adds the problems that a benchmark configuration runs."""
     settings = values.keys("GlobalParameters", document.get("globalparameters"))
     both = _mode(settings, "DataInitTypeAB", 3)
-    arguments = values.items("DataInitValueActivationArgs", settings.get("datainitvalueactivationargs"))
+    modes = (_mode(settings, "DataInitTypeA", both), _mode(settings, "DataInitTypeB", both))
+    arguments = values.items_at(settings, "DataInitValueActivationArgs") or ["2", "2"]
     client = ClientSettings(
         _benchmark_fp8(document, settings),
         alpha=_factor(settings, "DataInitTypeAlpha"),
         beta=_factor(settings, "DataInitTypeBeta"),
-        recipe=_RECIPE_BY_MODES.get(
-            (_mode(settings, "DataInitTypeA", both), _mode(settings, "DataInitTypeB", both)), "uniform"
-        ),
-        activation_args=tuple(values.number("an activation argument", item) for item in arguments)
-        or (2.0, 2.0),
+        recipe=_RECIPE_BY_MODES.get(modes, "uniform"),
+        activation_args=tuple(values.number("an activation argument", item) for item in arguments),
     )
     _read_groups(list(_benchmark_groups(document)), client, entries)
 
@@ -61,7 +40,7 @@ def read_benchmark(document: Mapping[str, Any], entries: Entries) -> None:
 def read_logic(document: Any, entries: Entries) -> None:
     """Adds a problem for each row of a library logic's exact table."""
     if isinstance(document, list):
-        document = {name: document[at] for at, name in _LOGIC_POSITIONS.items() if at < len(document)}
+        document = {name: document[at] for name, at in _LOGIC_PLACES.items() if at < len(document)}
     if "exactlogic" not in document:
         raise InputError("the library logic has no table of exact sizes; is the file cut short?")
     architecture = document.get("architecturename")
@@ -69,13 +48,10 @@ def read_logic(document: Any, entries: Entries) -> None:
         architecture = architecture.get("architecture")
     if str(document.get("librarytype")).lower() == "range":
         raise InputError("a Range library lists bounds on sizes, and no problems")
-    rows = [
-        values.items("a row of the exact table", row)
-        for row in values.items("ExactLogic", document["exactlogic"])
-    ]
+    rows = [values.items("a row of the exact table", row) for row in values.items_at(document, "ExactLogic")]
     sizes = [(_line(row), "exact", row[0]) for row in rows if row]
-    group = _Group(values.keys("ProblemType", document.get("problemtype")), {}, sizes)
-    _read_groups([group], ClientSettings(fp8_flavour(str(architecture))), entries)
+    client = ClientSettings(fp8_flavour(str(architecture)))
+    _read_groups([(document.get("problemtype"), {}, sizes)], client, entries)
     if document.get("rangelogic"):
         entries.refuse(_line(document["rangelogic"]), "range logic lists bounds on sizes, and no problems")
 
@@ -102,88 +78,75 @@ def _benchmark_fp8(document: Mapping[str, Any], settings: Mapping[str, Any]) -> 
         return flavour
     major = str(settings.get("minimumrequiredversion")).partition(".")[0]
     tests = values.keys("TestParameters", document.get("testparameters"))
-    marks = {str(mark).lower() for mark in values.items("marks", tests.get("marks"))}
+    marks = {str(mark).lower() for mark in values.items_at(tests, "marks")}
     if major == "5" or "skip-gfx942" in marks:
         return OCP
     return FNUZ if major == "4" and "skip-gfx90a" in marks else {}
 
 
-def _benchmark_groups(document: Mapping[str, Any]) -> Iterator[_Group]:
-    for problem in values.items("BenchmarkProblems", document["benchmarkproblems"]):
+def _benchmark_groups(document: Mapping[str, Any]) -> Iterator[Group]:
+    for problem in values.items_at(document, "BenchmarkProblems"):
         if not isinstance(problem, list) or len(problem) < 2:
             raise InputError(
                 f"line {_line(problem)}: a benchmark problem is a ProblemType, then groups of sizes"
             )
         for group in problem[1:]:
-            final = values.keys("a group of sizes", group).get("benchmarkfinalparameters")
-            steps = [
-                values.keys("a final parameter", step)
-                for step in values.items("BenchmarkFinalParameters", final)
-            ]
-            listed = [
-                size for step in steps for size in values.items("ProblemSizes", step.get("problemsizes"))
-            ]
+            final = values.items_at(values.keys("a group of sizes", group), "BenchmarkFinalParameters")
+            steps = [values.keys("a final parameter", step) for step in final]
+            listed = [size for step in steps for size in values.items_at(step, "ProblemSizes")]
             if not listed:
                 raise InputError(
                     f"line {_line(group)}: the group has no ProblemSizes in BenchmarkFinalParameters"
                 )
             sizes = [(_line(size), *pair) for size in listed for pair in values.keys("a size", size).items()]
-            lists = {key: value for step in steps for key, value in step.items()}
-            yield _Group(values.keys("ProblemType", problem[0]), lists, sizes)
+            yield problem[0], {key: value for step in steps for key, value in step.items()}, sizes
 
 
-def _read_groups(groups: list[_Group], client: ClientSettings, entries: Entries) -> None:
+def _read_groups(groups: list[Group], client: ClientSettings, entries: Entries) -> None:
     """Counts everything before it expands anything, so that too long a list is refused at once."""
-    planned = [(group, *_plan(group, entries)) for group in groups]
-    for group, epilogues, listed in planned:
-        operation = repr(group.problem_type)
-        for line, sizes in listed:
-            for size, epilogue in product(sizes, epilogues):
-                fill = partial(fill_from_tensile, group.problem_type, client, epilogue, size)
-                entries.read(line, (operation, epilogue, *size.items()), fill)
+    planned = []
+    for keys, lists, listed in groups:
+        operation = ProblemType(repr(keys), values.keys("ProblemType", keys), client)
+        choices: list[Any] = [choose(operation, lists) for choose in (_biases, _activations, _per_column)]
+        batched = operation.is_on("Batched")
+        for line, kind, given in listed:
+            if kind == "minstride":  # only enlarges the client's buffers
+                continue
+            try:
+                count, sizes = read_sizes(kind, given, batched=batched)
+            except InputError as error:
+                entries.refuse(line, str(error))
+            else:
+                entries.expect(count * math.prod(map(len, choices)), line)
+                planned.append((line, operation, sizes, choices))
+    for line, operation, sizes, choices in planned:
+        for entry in product(sizes, *choices):
+            entries.read(line, ProblemType.fill, operation, *entry)
 
 
-def _plan(group: _Group, entries: Entries) -> tuple[list[EpilogueChoice], list[tuple[int, SizeGrid]]]:
-    biases, activations, per_column = _biases(group), _activations(group), _per_column(group)
-    batched = is_on(group.problem_type, "Batched")
-    listed = []
-    for line, kind, given in group.sizes:
-        if kind == "minstride":  # only enlarges the client's buffers
-            continue
-        try:
-            sizes = read_sizes(kind, given, batched=batched)
-        except InputError as error:
-            entries.refuse(line, str(error))
-        else:
-            entries.expect(sizes.count * len(biases) * len(activations) * len(per_column), line)
-            listed.append((line, sizes))
-    combinations = product(biases, activations, per_column) if listed else ()
-    return [EpilogueChoice(*combination) for combination in combinations], listed
-
-
-def _biases(group: _Group) -> list[str | None]:
-    if not directions(group.problem_type, "UseBias"):
+def _biases(operation: ProblemType, lists: Mapping[str, Any]) -> list[str | None]:
+    if not operation.directions("UseBias"):
         return [None]
-    listed = group.lists.get("biastypeargs") or group.problem_type.get("biasdatatypelist")
-    return [values.text("a bias type", bias) for bias in values.items("the bias types", listed)] or [None]
+    listed = values.items_at(lists, "BiasTypeArgs") or values.items_at(operation.keys, "BiasDataTypeList")
+    return [values.text("a bias type", bias) for bias in listed] or [None]
 
 
-def _activations(group: _Group) -> list[str]:
-    fused = str(group.problem_type.get("activationtype", "all")).lower()
-    if not is_on(group.problem_type, "Activation"):
+def _activations(operation: ProblemType, lists: Mapping[str, Any]) -> list[str]:
+    fused = str(operation.keys.get("activationtype", "all")).lower()
+    if not operation.is_on("Activation"):
         return ["none"]
     if fused not in ("all", "hipblaslt_all"):
         return [fused]
     return [
         values.text("Enum", values.keys("an activation", setting).get("enum") or "none").lower()
-        for settings in values.items("ActivationArgs", group.lists.get("activationargs"))
+        for settings in values.items_at(lists, "ActivationArgs")
         for setting in values.items("an activation", settings)
     ] or ["none"]
 
 
-def _per_column(group: _Group) -> list[bool]:
-    allowed = directions(group.problem_type, "UseBias") | directions(group.problem_type, "UseScaleAlphaVec")
+def _per_column(operation: ProblemType, lists: Mapping[str, Any]) -> list[bool]:
+    allowed = operation.directions("UseBias") | operation.directions("UseScaleAlphaVec")
     if allowed != 3:
         return [allowed == 2]
-    listed = values.items("FactorDimArgs", group.lists.get("factordimargs"))
+    listed = values.items_at(lists, "FactorDimArgs")
     return [values.switch("FactorDimArgs", dimension) for dimension in listed] or [False]

@@ -2,45 +2,36 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from gemmcheck.errors import InputError, unknown_name
+from gemmcheck.errors import InputError, require_one_of, unknown_name
 from gemmcheck.importers import values
 from gemmcheck.importers.entries import MAX_ENTRIES
 
 _LEADING = ("ldd", "ldc", "lda", "ldb")
 _EXACT_KEYS = ("sizes", "count", "stridesa", "stridesb", "stridesc", "stridesd")
 
-
-@dataclass(frozen=True)
-class SizeGrid:
-    """Every combination of some values for each index."""
-
-    axes: dict[str, Sequence[int]]
-    copies: dict[str, str]  # indices that follow another
-
-    @property
-    def count(self) -> int:
-        return math.prod(map(len, self.axes.values()))
-
-    def __iter__(self) -> Iterator[dict[str, int]]:
-        names = list(reversed(self.axes))  # m varies fastest
-        for combination in product(*(self.axes[name] for name in names)):
-            size = dict(zip(names, combination, strict=True))
-            yield size | {name: size[source] for name, source in self.copies.items()}
+Axes = dict[str, Sequence[int]]  # the values that each index takes
+Size = tuple[tuple[str, int], ...]  # each index with one value
 
 
-def read_sizes(kind: str, given: Any, *, batched: bool) -> SizeGrid:
-    """The sizes of one Exact or Range item."""
+def read_sizes(kind: str, given: Any, *, batched: bool) -> tuple[int, Iterator[Size]]:
+    """How many sizes one Exact or Range item has, and the sizes, which are made only when needed."""
     indices = ("m", "n", "batch", "k") if batched else ("m", "n", "k")
     if kind == "range":
-        return _range(given, indices)
+        axes, copies = _range(given, indices)
+        return math.prod(map(len, axes.values())), _combinations(axes, copies)
     if kind != "exact":
         raise unknown_name("kind of size", kind, ("Exact", "Range"))
     size = _exact_mapping(given, indices) if isinstance(given, dict) else _exact(given, indices)
-    return SizeGrid({name: (value,) for name, value in size.items()}, {})
+    return 1, iter([tuple(size.items())])
+
+
+def _combinations(axes: Axes, copies: dict[str, str]) -> Iterator[Size]:
+    for combination in product(*reversed(axes.values())):  # m varies fastest
+        size = dict(zip(reversed(axes), combination, strict=True))
+        yield (*size.items(), *((name, size[source]) for name, source in copies.items()))
 
 
 def _exact(given: Any, indices: tuple[str, ...]) -> dict[str, int]:
@@ -54,25 +45,22 @@ def _exact(given: Any, indices: tuple[str, ...]) -> dict[str, int]:
 
 def _exact_mapping(given: dict[str, Any], indices: tuple[str, ...]) -> dict[str, int]:
     for key in given:
-        if key not in _EXACT_KEYS:
-            raise unknown_name("key of an exact size", key, _EXACT_KEYS)
+        require_one_of("key of an exact size", key, _EXACT_KEYS)
     size = _exact(given.get("sizes"), indices)
     for matrix in "abcd":
-        strides = [
-            values.whole("a stride", item) for item in values.items("strides", given.get(f"strides{matrix}"))
-        ]
+        strides = [values.whole("a stride", item) for item in values.items_at(given, f"strides{matrix}")]
         if strides and strides[0] not in (-1, 1):
             raise InputError("a stride between the elements of a column is not supported")
         size.update(zip((f"ld{matrix}", f"stride_{matrix}"), strides[1:], strict=False))
     return size
 
 
-def _range(given: Any, indices: tuple[str, ...]) -> SizeGrid:
+def _range(given: Any, indices: tuple[str, ...]) -> tuple[Axes, dict[str, str]]:
+    """The indices that have values of their own, and for each of the others the one that it follows."""
     names = indices + _LEADING
     if not isinstance(given, list) or not 0 < len(given) <= len(names):
         raise InputError(f"a range has an item for each of {', '.join(indices)}")
-    # SizeGrid that are left out copy m.
-    items = dict.fromkeys(indices, "0") | dict(zip(names, given, strict=False))
+    items = dict.fromkeys(indices, "0") | dict(zip(names, given, strict=False))  # those left out copy m
     axes = {name: _steps(name, item) for name, item in items.items() if isinstance(item, list)}
     copies: dict[str, str] = {}
     for name in (name for name in items if name not in axes):
@@ -82,7 +70,7 @@ def _range(given: Any, indices: tuple[str, ...]) -> SizeGrid:
                 f"{name} copies index {items[name]}, which has no sizes; one size is written [128]"
             )
         copies[name] = copies.get(source, source)
-    return SizeGrid(axes, copies)
+    return axes, copies
 
 
 def _steps(name: str, item: list[Any]) -> Sequence[int]:

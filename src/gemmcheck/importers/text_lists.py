@@ -1,7 +1,6 @@
 """Lists that are read line by line: commands, logs, TunableOp results and tables, in any mix."""
 
 import re
-from functools import partial
 
 from gemmcheck.errors import InputError
 from gemmcheck.importers import bench_log
@@ -48,12 +47,12 @@ class TextList:
         elif table and not table.is_bench_output:
             rest = (self._lines[index] for index in range(at, len(self._lines)))
             cells, taken = cells_of(rest, table.separator)
-            self._add_row(table.read(cells, at + 1, has_sizes), at + 1)
+            table.read(cells, at + 1, has_sizes, self._command)
             return taken
         elif not is_comment and (start := BENCH_ROW.search(line)):
             if table:
                 cells, _ = cells_of([line[start.start() :]], start[1])
-                self._add_row(table.read(cells, at + 1, True), at + 1)
+                table.read(cells, at + 1, True, self._command)
             else:
                 self._entries.refuse(at + 1, "a row of hipblaslt-bench's output has no header above it")
         return 1
@@ -67,8 +66,7 @@ class TextList:
         if not calls:
             text, taken = bench_log.command_at(self._lines, at)
             if other := _OTHER_TOOL.search(text):
-                call = text[other.start() :]
-                entries.read(at + 1, call, partial(_fill_from_other_tool, other[1], call))
+                entries.read(at + 1, _fill_from_other_tool, other[1], text[other.start() :])
                 text = text if bench_log.PROGRAM.search(text) else ""
             calls = bench_log.commands_in(text, is_last=at + taken == len(self._lines))
             if not calls or self._is_title(calls[0], at):
@@ -79,7 +77,7 @@ class TextList:
             if options is None:
                 entries.refuse(at + 1, "the line is cut short")
             else:
-                entries.read(at + 1, options, partial(fill_from_options, options))
+                entries.read(at + 1, fill_from_options, options)
         return taken
 
     def _is_title(self, command: BenchOptions | None, at: int) -> bool:
@@ -88,10 +86,6 @@ class TextList:
             return False
         headers = filter(None, map(header_in, self._lines[at + 1 : at + 5]))
         return any("compute_type" not in names for names, _ in headers)
-
-    def _add_row(self, row: BenchOptions | None, line: int) -> None:
-        if row and not bench_log.is_output_of(row, self._command):
-            self._entries.read(line, row, partial(fill_from_options, row))
 
 
 def _fill_from_other_tool(tool: str | None, call: str, fields: Fields) -> None:

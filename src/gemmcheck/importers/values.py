@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gemmcheck.errors import InputError, unknown_name
 
 T = TypeVar("T")
+Pairs = tuple[tuple[str, str], ...]  # names and their values
 
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TRANSPOSES = {"N": "N", "T": "T", "C": "T"}  # for real numbers, the conjugate transpose is the transpose
@@ -57,6 +58,13 @@ def is_off(value: object) -> bool:
     return not value or (isinstance(value, str) and _OFF.fullmatch(value) is not None)
 
 
+def require_off(settings: Mapping[str, object], reasons: Mapping[str, str]) -> None:
+    """Raises InputError if a setting is on that has a reason why it cannot be checked."""
+    for name, reason in reasons.items():
+        if not is_off(settings.get(name)):
+            raise InputError(reason)
+
+
 def choice(what: str, value: object, meanings: Mapping[str, T]) -> T:
     """What a word means, in any letter case."""
     word = text(what, value).lower()
@@ -91,3 +99,8 @@ def keys(what: str, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{what} must be a mapping of keys to values")
     return value or {}
+
+
+def items_at(mapping: Mapping[str, object], key: str) -> list[Any]:
+    """The list under a key of a YAML mapping, which may be absent."""
+    return items(key, mapping.get(key.lower()))
