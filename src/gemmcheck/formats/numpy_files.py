@@ -2,7 +2,6 @@
 
 import io
 import pickletools
-import shutil
 import zlib
 from pathlib import Path
 from tokenize import TokenError
@@ -19,6 +18,7 @@ from gemmcheck.formats.raw import file_bytes, reading, view_bytes
 
 MAX_NPZ_BYTES = 32 << 30  # once decompressed
 _HEADER_BYTES = 1 << 14  # above what NumPy accepts
+_CHUNK = 1 << 22
 # E5M2 is saved as a one-byte float, a type that NumPy itself does not know. Other narrow types become void.
 _E5M2, _VOID = b"'<f1'", b"'|V1'"
 _LIST_OF_NONE = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
@@ -57,9 +57,13 @@ def read_npz(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
 
 
 def _extract(archive: ZipFile, member: ZipInfo) -> Bytes:
+    content = np.empty(member.file_size, np.uint8)
+    filled = 0
     with archive.open(member) as stream:
-        shutil.copyfileobj(stream, content := io.BytesIO())  # by pieces, so that it is never held twice
-    return np.frombuffer(content.getbuffer(), np.uint8)
+        while chunk := stream.read(_CHUNK):
+            content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+            filled += len(chunk)
+    return content[:filled]
 
 
 def _holds_none(content: Bytes) -> bool:
