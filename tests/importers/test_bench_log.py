@@ -107,6 +107,17 @@ def test_a_script_may_call_the_bench_by_any_name(only):
     assert only("#!/bin/sh\nset -e\n$BENCH -m 8 -n 4 -k 64\n") == problem()
 
 
+@pytest.mark.parametrize(
+    "caller", ["", "$ $RUN", "DEVICE=$G time $RUN", "srun -n 1 ./bench", "mkdir -p x && $RUN", "10:00 args:"]
+)
+def test_what_comes_before_a_scripts_call_is_no_option(only, caller):
+    assert only(f"{caller} -m 8 -n 4 -k 64\n") == problem()
+
+
+def test_a_script_may_make_two_calls_in_a_line(load):
+    assert load("$RUN -m 8 -n 4 -k 64; $RUN -m 9 -n 4 -k 64").problems == (problem(), problem(m=9))
+
+
 def command(options):
     return "hipblaslt-bench " + " ".join(f"-{'-' * (len(k) > 1)}{k} {v}" for k, v in options.items())
 
@@ -165,6 +176,10 @@ def test_a_command_wrapped_at_any_width_is_read_whole(load, by_terminal):
         "hipblaslt-bench -m 8 -n 4 -k 6\n4 --transA T",
         "hipblaslt-bench --transA T  # weights\n  -m 8 -n 4 -k 64",
         "hipblaslt-bench.exe -m 8 `\n  -n 4 -k 64 `\n  --transA T",
+        "$ hipblaslt-bench -m 8 -n 4 \\\n>   -k 64 --transA T",
+        "[rank0]: hipblaslt-bench -m 8 -n 4 -k 64\n[rank0]:   --transA T",
+        f'{{"log":"{BENCH} --transA T\\n","stream":"stdout"}}',
+        f"Running {[*BENCH.split(), '--transA', 'T']}",
         "$BENCH -m 8 -n 4\n  -k 64 --transA T",
         f"{BENCH} --transA T\nDone\nhead -n 5 out.txt",
         "- { function: matmul, M: 8, N: 4, K: 6\n4, transA: T }",
@@ -194,6 +209,9 @@ def test_a_file_of_mixed_formats_loses_nothing(load):
         ("cutlass_profiler --operation=Gemm --m=9 --n=4 --k=64", "cutlass_profiler is not supported"),
         ('- { rocblas_function: "rocblas_sgemm", M: 9, N: 4, K: 64 }', "not supported"),
         ("[cublasLt][Trace][cublasLtMatmul] A=0X7F Adesc=[type=R_16F rows=9 cols=64]", "not supported"),
+        ("$BENCH $OPTIONS -m 9 -n 4 -k 64", "'$OPTIONS' belongs to no option"),
+        ("$RUN $BENCH_OPTIONS -m 9 -n 4 -k 64", "'$BENCH_OPTIONS' belongs to no option"),
+        ("./run.sh bf16_r -m 9 -n 4 -k 64", "'bf16_r' belongs to no option"),
         ("hipblaslt-bench $OPTIONS -m 9 -n 4 -k 64", "'$OPTIONS' belongs to no option"),
     ],
 )

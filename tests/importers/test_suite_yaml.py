@@ -106,3 +106,9 @@ def test_a_misspelt_top_key_gets_the_nearest_name(load):
 def test_what_expands_without_end_is_refused(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_an_anchor_may_be_defined_again(load):
+    entry = "- {{type: BBS, m: &size {}, n: *size, k: 8}}\n"
+    listing = load("problems:\n" + entry.format(1) + entry.format(2), "suite.yaml")
+    assert [problem.n for problem in listing.problems] == [1, 2]

@@ -61,6 +61,12 @@ def test_tunableop_signatures_are_column_major(load, sizes, saving):
         ("m,n,k,d_type,compute_type\n8,4,64,f32_r,xf32_r", problem("xf32", recipe="hpl")),
         ("| m | n | k | type |\n|--|--|--|--|\n| 8 | 4 | 64 | BBS |", problem("BBS")),
         ("m,n,k,type\n# 1,2,3,BBS\n#1,2,3,BBS\n8,4,64,BBS\nTotal,4,64,", problem("BBS")),
+        ("| **M** | **N** | **K** | type |\n|--|--|--|--|\n| 8 | 4 | 64 | BBS |", problem("BBS")),
+        ("m,n,k,type,act,bias,lda\n8,4,64,BBS,-,N,N/A", problem("BBS")),
+        ("m,n,k,type,act,bias\n8,4,64,BBS,False,Y", problem("BBS", bias="bf16")),
+        ("m,n,k,type,act,num_batch\n8,4,64,BBS,SiLU,3", problem("BBS", activation="swish", batch=3)),
+        ("m,n,k,type,fusion\n8,4,64,BBS,bias+gelu", problem("BBS", activation="gelu", bias="bf16")),
+        ("m,n,k,type,alpha_beta,residual\n8,4,64,BBS,1,False\n8,4,64,BBS,1/0,", problem("BBS")),
         ("From hipblaslt-bench -v\nm,n,k,type\n8,4,64,BBS", problem("BBS")),
     ],
 )
@@ -93,6 +99,9 @@ def test_a_bad_row_is_listed_with_its_line(load, row, reason):
     [
         ("m,n,k,type,alhpa\n8,4,64,BBS,2", "did you mean alpha"),
         ("m,n,k,type,weight_scale\n8,4,64,BBS,2", "'weight_scale' looks like a setting"),
+        ("m,n,k,type,alpha_beta\n8,4,64,BBS,1\n8,4,64,BBS,1/1", "line 3: .*'alpha_beta' looks like"),
+        ("m,n,k,type,alpha_beta\n8,4,64,BBS,0", "'alpha_beta' looks like a setting"),
+        ("m,n,k,type,residual\n8,4,64,BBS,1", "'residual' looks like a setting"),
         ("m,n,k,type,w_dtype\n8,4,64,BBS,int8", "'w_dtype' looks like a setting"),
         ("m,n,k,d_type,compute_type,bais\n8,4,64,f32,f32,1", "did you mean bias"),
         ("OperationKind,m,n,k,A,B\ngemm,8,4,64,f16:row,f16:row", "CUTLASS"),
@@ -249,6 +258,8 @@ def test_columns_are_understood_whatever_the_file_is_called(only, columns, cells
         ("compute_type", "f16", "f16 accumulation"),
         ("c_type,out_dtype", "f32,f16", "C's type differs"),
         ("op", "TN", "'op' seems to hold a layout"),
+        ("op", "nt", "'op' seems to hold a layout"),
+        ("output", "fp32", "'output' seems to hold a type"),
         ("amaxD", "1", "amaxD"),
     ],
 )

@@ -12,10 +12,16 @@ from gemmcheck.problems.type_names import Fields
 PROGRAM = re.compile(r"hipblaslt-bench(?:\.exe)?[\"']?(?=\s+(?:--?[a-z]|\"?\$))", re.IGNORECASE)
 # A script's own name for the program, or none: the options alone give such a line away.
 _SIZE_OPTIONS = [re.compile(rf"(?<!\S)(?:-|--size){size}[ =]+[\"']?[\d$]") for size in "mnk"]
+# What comes before such a line's arguments: all up to a word that ends in "bench", or else the first word
+# after any log prefix, prompt and variables.
+_CALLER = re.compile(
+    r".*?bench[}\"']*\s|(?:.*:\s)?\s*(?:(?:\w+=\S*|[$>#]|time|sudo|do)\s+)*(?:[^-\s]\S*)?", re.IGNORECASE
+)
 _OPTION = re.compile(r"(?<!\S)--?([a-z]\w*)(?:(?:=|\s+)(?!--?(?!inf\b)[a-z])(\S+))?", re.IGNORECASE)
 _COMMAND_START = re.compile(r"-bench|\\\s*$|(?<!\S)(-m[ =]+[\d$]|--(trans|size|precision|\w+_type))", re.I)
-_COMMAND_END = re.compile(r"\s\d?>|[|;&>#`]")
+_COMMAND_END = re.compile(r"\s\d?>|[|;&>#`]|\\n")
 _LINE_END = re.compile(r"\s#.*|(?:\\|\s[`^])\s*$")  # a comment, or a shell's mark of continuation
+_LINE_START = re.compile(r"^(?:>(?=.*\s-)|\[\w+\]:)")  # a shell's prompt for more, or a log's [rank0]:
 _NEEDS_A_VALUE = re.compile(
     r"[mnkr]|size[mnk]|alpha|beta|trans[ab]|batch_count|ld.|stride_.|\w+_(type|arg\d)"
 )
@@ -28,11 +34,12 @@ _MOST_LINES = 100  # of one command or record
 
 def command_at(lines: list[str], at: int) -> tuple[str, int]:
     """A line joined with those that continue it as a command, and how many lines that takes."""
-    pieces, taken = [_plain_dashes(lines[at])], 1
+    pieces, taken = [_plain(lines[at])], 1
     if not _COMMAND_START.search(pieces[0]):
         return pieces[0], 1
     for index in range(at + 1, min(at + _MOST_LINES, len(lines))):
-        if (line := _plain_dashes(lines[index])).strip() and not line.lstrip().startswith("#"):
+        line = _LINE_START.sub("", _plain(lines[index]))
+        if line.strip() and not line.lstrip().startswith("#"):
             if not _continues(pieces, line):
                 break
             pieces.append(line)
@@ -44,8 +51,10 @@ def command_at(lines: list[str], at: int) -> tuple[str, int]:
     return min(joined, key=_unknown_words), taken
 
 
-def _plain_dashes(line: str) -> str:
-    """Documents and chats turn an option's hyphens into dashes."""
+def _plain(line: str) -> str:
+    """Documents and chats turn an option's hyphens into dashes, and Python shows a command as a list."""
+    if "-bench'," in line or '-bench",' in line:
+        line = re.sub(r"[\"'], [\"']|[\"']\].*", " ", line)
     return line if line.isascii() else re.sub("[–—−]", "-", line)
 
 
@@ -84,9 +93,16 @@ def commands_in(text: str, *, is_last: bool) -> list[BenchOptions | None]:
     if is_last and _CUT_SHORT.search(text):
         return [None]
     commands = PROGRAM.split(text)[1:]
-    if not commands and all(size.search(text) for size in _SIZE_OPTIONS):
-        commands = [text[min(option.start() for option in _OPTION.finditer(text)) :]]
+    if not commands and _SIZE_OPTIONS[0].search(text):
+        parts = re.split("[|;&]", text)
+        commands = [_arguments(part) for part in parts if all(size.search(part) for size in _SIZE_OPTIONS)]
     return [options for options in map(_options, commands) if options is not None]
+
+
+def _arguments(command: str) -> str:
+    """The arguments of a command that gives sizes, whatever it calls the program."""
+    before = _SIZE_OPTIONS[0].split(command)[0]
+    return _CALLER.sub("", before, count=1) + command[len(before) :]
 
 
 def record_at(lines: list[str], at: int) -> tuple[list[BenchOptions | None], int]:
@@ -118,7 +134,7 @@ def command_scale_layout(command: str) -> str | None:
 
 
 def _command_options(command: str) -> BenchOptions:
-    return _options(PROGRAM.split(_plain_dashes(command).replace("\\\n", " "))[-1]) or ()
+    return _options(PROGRAM.split(_plain(command).replace("\\\n", " "))[-1]) or ()
 
 
 @lru_cache(maxsize=4096)  # and so do their ends, where a prefix has the time

@@ -3,6 +3,7 @@
 import re
 
 from gemmcheck.errors import InputError
+from gemmcheck.importers import values
 from gemmcheck.importers.bench_options import REFUSED
 from gemmcheck.importers.named_fields import READERS
 from gemmcheck.importers.spelling import ABOUT_A_TERM, looks_like_term, misspelt
@@ -10,7 +11,7 @@ from gemmcheck.importers.spelling import ABOUT_A_TERM, looks_like_term, misspelt
 # Beside each key's own name. Letter case, spaces and underscores make no difference. X is a matrix.
 _SYNONYMS = {
     "type": "dtype datatype precision intype indtype inputtype inputdtype abtype",
-    "batch": "b batches batchcount batchsize numbatches",
+    "batch": "b batches batchcount batchsize batchdim nbatch numbatch numbatches",
     "layout": "trans transpose transab",
     "transX": "tX Xt opX Xop Xtrans transposeX Xtranspose Xtransposed Xlayout layoutX",
     "X_format": "Xtype Xdtype typeX dtypeX",
@@ -21,8 +22,9 @@ _SYNONYMS = {
     "alpha_vector": "scalealphavector scalealphavec",
     "bias": "biasvector hasbias usebias",
     "bias_type": "biasdtype",
-    "activation": "act acttype actfn activationtype activationfunction",
-    **dict.fromkeys(("epilogue", "activation_arg1", "activation_arg2"), ""),
+    "activation": "act acttype actfn activationtype activationfunction nonlinearity",
+    "epilogue": "fusion fusedop postop",
+    **dict.fromkeys(("activation_arg1", "activation_arg2"), ""),
 }
 _KEYS = [*READERS, *REFUSED, "transa", "transb", *(key for key in _SYNONYMS if "X" not in key)]
 _MEANINGS = {
@@ -47,11 +49,19 @@ def key_of(name: str) -> str | None:
     return "d_format" if name == "d_type" else _MEANINGS.get(name.replace("_", ""))
 
 
-def require_harmless(name: str, given: list[str]) -> None:
-    """Raises InputError if an unknown column, beside those for the `given` keys, may be a setting."""
+def require_well_spelt(name: str, given: list[str]) -> None:
+    """Raises InputError if an unknown column, beside those for the `given` keys, is nearly a known one."""
     absent = {key.replace("_", ""): key for key in _KEYS if key not in given and key not in REFUSED}
     word = name[:80].replace("_", "")
     if name not in _ORDINARY_WORDS and not ABOUT_A_TERM.search(name) and (near := misspelt(word, absent)):
         raise InputError(f"unknown column {name!r}; did you mean {absent[near]}?")
-    if looks_like_term(name) or _SUGGESTS_A_SETTING.search(name):
-        raise InputError(f"the column {name!r} looks like a setting, but is not known; rename or remove it")
+
+
+def looks_like_setting(name: str) -> bool:
+    """Whether an unknown column's name suggests that it changes the operation."""
+    return bool(looks_like_term(name) or _SUGGESTS_A_SETTING.search(name))
+
+
+def is_default(name: str, cell: str) -> bool:
+    """Whether a cell of such a column switches nothing on. alpha's default is 1, and beta's beside it 0."""
+    return bool(re.fullmatch(r"(1(\.0*)?(\W+0(\.0*)?)?)?", cell)) if "alpha" in name else values.is_off(cell)

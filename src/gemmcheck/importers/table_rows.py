@@ -12,8 +12,9 @@ from gemmcheck.importers.entries import Entries
 from gemmcheck.importers.named_fields import ARGUMENT_COUNTS, FORMAT_KEYS, READERS, element, usual_bias
 from gemmcheck.problems.type_names import Fields, parse_format, parse_type
 
-_TRANSPOSED = {"0": "N", "false": "N", "no": "N", "1": "T", "true": "T", "yes": "T"}
-_EPILOGUE_FILLERS = ("hipblaslt", "cublaslt", "epilogue", "default", "none")
+_TRANSPOSED = {"0": "N", "false": "N", "no": "N", "1": "T", "true": "T", "yes": "T", "y": "T"}
+_ACTIVATIONS = {"silu": "swish", "identity": None, "linear": None}
+_EPILOGUE_FILLERS = ("hipblaslt", "cublaslt", "epilogue", "default", "none", "no", "false", "0")
 
 
 def fill_from_aiter(entries: Entries, cells: values.Pairs, fields: Fields) -> None:
@@ -62,10 +63,12 @@ def _refine(row: Mapping[str, str], fields: Fields) -> None:
     if "c_type" in row and "d_format" not in row:
         fields["d_format"] = element("c_type", row["c_type"])
     fields.update(computed_as(fields["a_format"], fields["b_format"], fields["d_format"], row))
+    if name := fields.pop("activation", None):
+        fields["activation"] = None if values.is_off(name) else _ACTIVATIONS.get(name, name)
     bias = row.get("bias", row.get("bias_type"))
-    if str(bias).lower() in ("true", "yes", "on", "1"):
+    if str(bias).lower() in ("true", "yes", "y", "on", "1", "1.0"):
         bias = row.get("bias_type", usual_bias(fields["d_format"]))
-    if not values.is_off(bias):
+    if not values.is_off(bias) and bias not in ("n", "N"):
         fields["bias"] = element("bias", bias)
     if arguments := [row[key] for key in ("activation_arg1", "activation_arg2") if key in row]:
         used = ARGUMENT_COUNTS.get(fields.get("activation", ""), 0)

@@ -8,17 +8,27 @@ from collections.abc import Iterable
 from gemmcheck.errors import InputError
 from gemmcheck.importers import aiter, bench_log, bench_options
 from gemmcheck.importers.bench_options import BenchOptions, is_bench_option, is_incidental, options_of
-from gemmcheck.importers.columns import column_name, key_of, require_harmless
+from gemmcheck.importers.columns import (
+    column_name,
+    is_default,
+    key_of,
+    looks_like_setting,
+    require_well_spelt,
+)
 from gemmcheck.importers.entries import Entries
 from gemmcheck.importers.table_rows import fill_from_aiter, fill_from_plain
 
-_SIZE_COLUMN = re.compile(r"([,;\t|])(?:\"|[^\S\t])*[mnk](?:\"|[^\S\t])*\1", re.IGNORECASE)
+_SIZE_COLUMN = re.compile(r"([,;\t|])(?:[\"*`]|[^\S\t])*[mnk](?:[\"*`]|[^\S\t])*\1", re.IGNORECASE)
 # hipblaslt-bench prints its header and rows among other lines, and after any prefix that a log adds.
 _BENCH_HEADER = re.compile(
     r"(?:(?<=function,)|(?<![,;\t|\"])(?<![,;\t|] ))\"?transA\"? *[,;\t] *\"?transB", re.IGNORECASE
 )
 BENCH_ROW = re.compile(r"(?<!\w)\"?[NTC]\"? *([,;\t]) *\"?[NTC]\"? *\1 *\"?\d", re.IGNORECASE)
 _SIZES_IN_TEXT = re.compile(r"(?<![\w.:/-])\d+(?:[\s,;|x×]+(?:\w ?= ?)?\d+){2}(?![:\d])|^\d")
+_NOT_GIVEN = ("-", "–", "—", "n/a")
+_NAMES_A_MATRIX = re.compile("out|in(put)?s?$|weight|quant|[abcdwx]$")
+_ELEMENT_TYPE = re.compile(r"(torch\.)?(mx|nv)?(bf|fp?|b?float|int)(4|6|8|16|32|64)", re.IGNORECASE)
+_LAYOUT = re.compile("_[NT]{2}", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,'_\s]*")
 
 
@@ -72,13 +82,16 @@ class Table:
         else:
             entries.found("CSV")
         self._keys = [meant.get(name, "") for name in names]
+        self._doubtful: set[str] = set()  # unknown columns that look like settings
         for name, key in zip(names, self._keys, strict=True):
             if key and self._keys.count(key) > 1:
                 raise InputError(f"more than one column gives {key}")
             if name and not key:
-                if not (self.is_bench and is_incidental(name)):
-                    require_harmless(name, self._keys)
                 entries.remark("ignored columns", name)
+                if not (self.is_bench and is_incidental(name)):
+                    require_well_spelt(name, self._keys)
+                    if looks_like_setting(name):
+                        self._doubtful.add(name)
 
     def has_sizes(self, line: str) -> bool:
         """Whether the line is a row with numbers for m, n and k."""
@@ -89,6 +102,7 @@ class Table:
 
     def read(self, cells: list[str], line: int, has_sizes: bool, command: BenchOptions) -> None:
         """Adds a row, unless it is blank, a comment, a caption, a sum or the output of `command`."""
+        cells = ["" if cell.lower() in _NOT_GIVEN else cell for cell in cells]
         row = {key: cell for key, cell in zip(self._keys, cells, strict=False) if key and cell}
         filled = [cell for cell in cells if cell.strip("-:= ")]
         if not filled:
@@ -101,8 +115,8 @@ class Table:
             self._entries.refuse(
                 line, f"the row has no {missing[0]}, if {self.separator!r} separates its cells"
             )
-        elif name := self._stray_layout(row, cells):
-            self._entries.refuse(line, f"the column {name!r} seems to hold a layout; name it layout")
+        elif reason := self._stray_setting(row, cells):
+            self._entries.refuse(line, reason)
         elif self.is_bench:  # whose early versions print one type for all four matrices
             options = options_of([("precision", row.get("precision", row["d_type"])), *row.items()])
             if not bench_log.is_output_of(options, command):
@@ -113,12 +127,19 @@ class Table:
             )
             self._entries.read(line, self._fill, self._entries, tuple(row.items()))
 
-    def _stray_layout(self, row: dict[str, str], cells: list[str]) -> str | None:
-        """The ignored column, if any, that holds a row's only word of transposes."""
-        if row.keys() & {"layout", "transa", "transb"} or re.search("_[NT]{2}", row.get("type", "").upper()):
-            return None
-        ignored = (each for each in zip(self.names, self._keys, cells, strict=False) if not each[1])
-        return next((name for name, _, cell in ignored if cell in ("NT", "TN", "TT")), None)
+    def _stray_setting(self, row: dict[str, str], cells: list[str]) -> str | None:
+        """Why the row cannot be read, if an ignored column seems to hold part of it."""
+        has_layout = row.keys() & {"layout", "transa", "transb"} or _LAYOUT.search(row.get("type", ""))
+        for name, key, cell in zip(self.names, self._keys, cells, strict=False):
+            if key or cell in ("", row.get("type")):
+                continue
+            if name in self._doubtful and not is_default(name, cell):
+                raise InputError(f"the unknown column {name!r} looks like a setting; rename or remove it")
+            if cell.upper() in ("NT", "TN", "TT") and not has_layout:
+                return f"the column {name!r} seems to hold a layout; name it layout"
+            if _NAMES_A_MATRIX.match(name) and _ELEMENT_TYPE.fullmatch(cell):
+                return f"the column {name!r} seems to hold a type; name it a_type, b_type or out_dtype"
+        return None
 
     def _is_aside(self, row: dict[str, str], filled: list[str], has_sizes: bool) -> bool:
         if re.fullmatch("total:?", filled[0], re.IGNORECASE):
