@@ -20,7 +20,7 @@ from gemmcheck.kernels.spec import KernelSpec
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.emulated import emulated_sums
-from gemmcheck.operation.keywords import operation_for
+from gemmcheck.operation.keywords import operation_of
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.output import Output
 from gemmcheck.outputs.site import Site
@@ -75,7 +75,7 @@ class Pretend:
     def run(self, problem, tensors):
         if problem.a_format != self.takes:
             raise KernelError("unsupported", f"it takes only {self.takes}")
-        d = emulated_sums(operation_for(problem, tensors), Arithmetic(FORMATS["f32"], (UNIT,)))[0]
+        d = emulated_sums(operation_of(**problem.keywords(tensors)), Arithmetic(FORMATS["f32"], (UNIT,)))[0]
         self.spoil(d)
         return Output(d, self.origins.pop() if self.origins else "measured", Site("mine 1.0", "gfx950"))
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gemmcheck.baselines.rule import WATCHED, levels
 from gemmcheck.baselines.schema import BASELINE_KEY, COMPARISONS, METRICS, rows_in, with_columns
 
-Indices = NDArray[np.intp]
+_Indices = NDArray[np.intp]
 
 _PROBLEM = ("type", "layout", "recipe", "m", "n", "k", "batch")
 _LISTS = {"runs": "run_id", "libraries": "library", "drivers": "driver"}
@@ -61,7 +61,7 @@ def with_run(history: pa.Table, run: pa.Table) -> pa.Table:
     return pa.concat_tables([history, run])
 
 
-def _members(history: pa.Table) -> tuple[Indices, Indices]:
+def _members(history: pa.Table) -> tuple[_Indices, _Indices]:
     """The rows behind the baselines, ordered by baseline and then by time, and each one's baseline number."""
     rows = np.flatnonzero(_flags(pc.equal(history["verdict"], "expected")))
     *keys, started, run = (_ranks(history[name])[rows] for name in (*BASELINE_KEY, "run_started", "run_id"))
@@ -76,7 +76,7 @@ def _members(history: pa.Table) -> tuple[Indices, Indices]:
     return rows[current], group[current]
 
 
-def _starts(group: Indices) -> Indices:
+def _starts(group: _Indices) -> _Indices:
     return np.flatnonzero(np.diff(group, prepend=-1))
 
 
@@ -84,7 +84,7 @@ def _flags(column: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.asarray(column.fill_null(False).to_numpy(), dtype=bool)
 
 
-def _ranks(column: pa.ChunkedArray) -> Indices:
+def _ranks(column: pa.ChunkedArray) -> _Indices:
     """Small integers that sort as the column does."""
     distinct = column.unique().sort()
     return np.asarray(pc.index_in(column, distinct).to_numpy(), dtype=np.intp)
@@ -94,7 +94,7 @@ def _nullable(values: NDArray[np.float64]) -> pa.Array:
     return pa.array(values, pa.float64(), mask=~np.isfinite(values))
 
 
-def _distinct(column: pa.ChunkedArray, group: Indices, starts: Indices) -> pa.Array:
+def _distinct(column: pa.ChunkedArray, group: _Indices, starts: _Indices) -> pa.Array:
     """Each group's distinct values, in order of appearance."""
     ranks = _ranks(column)
     firsts = np.sort(np.unique(group * (ranks.max(initial=0) + 1) + ranks, return_index=True)[1])

@@ -117,11 +117,11 @@ class Sample:
     @cached_property
     def argument(self) -> tuple[Floats, Floats]:
         """The value of `linear` that gives `d`, and its uncertainty. NaN where `d` does not tell."""
-        x, doubt = self.d, self.half_ulp
+        x, uncertainty = self.d, self.half_ulp
         for step in reversed(self.epilogue.steps[len(self.epilogue.linear_steps) :]):
             x, slope = self._undone(step, x)
-            doubt = doubt / np.abs(slope)
-        return np.where(np.isfinite(doubt + x), x, np.nan), doubt
+            uncertainty = uncertainty / np.abs(slope)
+        return np.where(np.isfinite(uncertainty + x), x, np.nan), uncertainty
 
     def _undone(self, step: Step, y: Floats) -> tuple[Floats, Floats]:
         """The input that gives `y`, by Newton's method, and the slope there. NaN if several inputs do."""
@@ -144,15 +144,15 @@ class Sample:
     @cached_property
     def residual(self) -> tuple[Floats, Floats]:
         """The kernel's sum less the exact one, and its uncertainty. NaN where `d` does not tell."""
-        (x, doubt), scaling = self.argument, self.epilogue.scaling
+        (x, uncertainty), scaling = self.argument, self.epilogue.scaling
         if scaling is None:
-            return x - self.linear, doubt
+            return x - self.linear, uncertainty
         real, *imag = (part.at(self.points) for part in scaling.constants)
         if not imag:
-            return (x - self.linear) / real, doubt / np.abs(real)
+            return (x - self.linear) / real, uncertainty / np.abs(real)
         size = np.hypot(real, imag[0])
         undone = scaling.function.value(x - self.linear, real / size**2, -imag[0] / size**2)
-        return undone, (doubt + partners(doubt)) / size
+        return undone, (uncertainty + partners(uncertainty)) / size
 
     # Forwards, from a different computation to its output.
 

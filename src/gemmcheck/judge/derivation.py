@@ -23,7 +23,7 @@ from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.speed import multiplied_as
 from gemmcheck.problems.problem import Problem
 
-SIZES = ("running", "in_chain", "one_signed", "spread", "magnitude")  # in the order of a source's weights
+_WEIGHED = ("running", "in_chain", "one_signed", "spread", "magnitude")  # in the order of a source's weights
 # What each source of error is, and its weights if errors were independent.
 _SOURCES = {
     "rounding": ("the accumulator's roundings", "λ·u·√k, and what a unit cuts from each step"),
@@ -79,7 +79,7 @@ FORMULAS = {
     "lambda": ("constant({code})", "λ; docs/limits.md derives it"),
     "u": ("unit_roundoff({arithmetic})", "of the accumulator"),
     "chain": ("longest_chain({k}, {arithmetic})", "products in the matrix unit's longest unbroken chain"),
-    "sizes": (f"[{', '.join('{' + size + '}' for size in SIZES)}]", "what the weights multiply"),
+    "sizes": (f"[{', '.join('{' + size + '}' for size in _WEIGHED)}]", "what the weights multiply"),
     "running": ("sqrt({peak}**2 + {spread}**2) + abs({start})", "the size of the running sums"),
     "in_chain": (
         "sqrt(({peak} * {chain} / {k})**2 + {spread}**2 * {chain} / {k}) + abs({start})",
@@ -144,7 +144,7 @@ def peak_operands(problem: Problem, device: Device) -> dict[str, Any]:
 
 def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, Any]:
     interval, sizes, arithmetic = limits.everywhere, limits.sizes(point), limits.arithmetic
-    separately = [sizes.weighed(weights, arithmetic) for weights in np.eye(len(SIZES))]
+    separately = [sizes.weighed(weights, arithmetic) for weights in np.eye(len(_WEIGHED))]
     values: dict[str, Any] = {
         "d": d[point].astype(np.float64),
         "r": interval.centre[point],
@@ -160,7 +160,7 @@ def _at(limits: Limits, point: Points, d: Array, format: Format) -> dict[str, An
         "peak": sizes.peak,
         "start": sizes.start,
         "sizes": separately,
-        **dict(zip(SIZES, separately, strict=True)),
+        **dict(zip(_WEIGHED, separately, strict=True)),
     }
     for name, source in limits.sources.items():
         gain = limits.gains.get(name, 1.0)

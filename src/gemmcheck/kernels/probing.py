@@ -16,7 +16,7 @@ from gemmcheck.kernels.running import Kernel
 from gemmcheck.matrix_units.chains import Singles
 from gemmcheck.matrix_units.compute import CONVERTING
 from gemmcheck.matrix_units.fitting.inference import Fit, NoFit, infer
-from gemmcheck.matrix_units.fitting.trials import Inputs, Side
+from gemmcheck.matrix_units.fitting.trials import Inputs, ProbeOperand
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.outputs.output import Output, tensors_digest
@@ -115,7 +115,7 @@ class _Multiplier:
             return Inputs(FORMATS[element])
         return Inputs(FORMATS[element], FORMATS[scaling.format], scaling.block or 1)
 
-    def multiply(self, a: Side, b: Side) -> Singles:
+    def multiply(self, a: ProbeOperand, b: ProbeOperand) -> Singles:
         """The kernel's product of the two. Their rows are repeated to fill its tiles."""
         (m, k), n = a.values.shape, len(b.values)
         problem = self._problem(round_up(m, self.size), round_up(n, self.size), k)

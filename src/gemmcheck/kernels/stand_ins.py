@@ -20,7 +20,7 @@ from gemmcheck.problems.problem import Problem
 
 def stand_in_output(kind: str, problem: Problem, tensors: Mapping[str, Any], device: Device | None) -> Output:
     """The output of the kernel `host` or `emulated`."""
-    operation = operation_of(**tensors, **problem.settings)
+    operation = operation_of(**problem.keywords(tensors))
     arithmetic = arithmetic_of(operation, device, problem.compute, problem.reduction)
     dtype = problem.format_of("d").dtype
     if kind == "host":

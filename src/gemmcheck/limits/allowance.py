@@ -145,6 +145,7 @@ def underflow(k: int, arithmetic: Arithmetic) -> float:
 
 
 def reduction_underflow(k: int, arithmetic: Arithmetic) -> float:
+    """The most that a declared reduction can lose near zero; 0 if there is none."""
     return _reduction_roundings(k) * arithmetic.reduction.smallest / 2 if arithmetic.reduction else 0.0
 
 

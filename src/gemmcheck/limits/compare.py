@@ -74,6 +74,7 @@ def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> 
 
 
 def sharpness_of(interval: Interval, format: Format) -> Sharpness:
+    """What a comparison with these limits can notice in an output of this format."""
     return Sharpness(*_sharpness(interval.centre.reshape(-1), interval.radius.reshape(-1), grid_of(format)))
 
 

@@ -187,6 +187,7 @@ class Limits:
 
 
 def chunks(shape: tuple[int, int, int]) -> Iterator[Index]:
+    """Indices that cover the shape in pieces small enough to stay in cache."""
     batch, m, n = shape
     columns = min(max(n, 1), _CHUNK)
     rows = min(max(m, 1), _CHUNK // columns)

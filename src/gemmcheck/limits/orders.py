@@ -23,6 +23,7 @@ CHAIN = Order(1, 1)
 
 
 def split_k(k: int, splits: int) -> Order:
+    """The order that cuts k into so many contiguous runs."""
     return Order(splits, max(1, -(-k // splits)))
 
 

@@ -1,10 +1,9 @@
 """The front end that builds an operation's graph from hipBLASLt's keywords."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -54,11 +53,6 @@ def operation_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Operation:
     for name in filter(numbers.__contains__, terms_with("output_factor")):
         node = step("multiply", node, builder.multiplier(name, TERMS[name].title, builder.product_of([name])))
     return Operation(product, {"d": node}, shape, is_complex, ignored_c)
-
-
-def operation_for(problem: Any, tensors: Mapping[str, Any]) -> Operation:
-    """A problem with its generated inputs."""
-    return operation_of(**tensors, **problem.settings)
 
 
 def _output_shape(a: Array, b: Array) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from gemmcheck.pipeline.needs import input_bytes, output_bytes, reference_bytes
 from gemmcheck.pipeline.plan import Plan
 from gemmcheck.runs.layout import CACHE, RESULTS, SUFFIX, cached_inputs, cached_reference
 
-Sizes = Mapping[Path, int]
+_FileSizes = Mapping[Path, int]
 _RESERVED = ".reserved"  # the sizes and paths of a folder's latest run's files, which stay while it lives
 
 
@@ -61,7 +61,7 @@ def _reserved_by_others(own: Collection[Path]) -> dict[Path, int]:
     return {Path(path): int(size) for size, _, path in lines}
 
 
-def _evict(kept: Sizes, limit: int) -> None:
+def _evict(kept: _FileSizes, limit: int) -> None:
     files = (*CACHE.glob(f"*/*{SUFFIX}"), *RESULTS.glob(f"*/*/outputs/*/*{SUFFIX}"))
     spare = {path: path.stat() for path in files if path not in kept}
     excess = sum(kept.values()) + sum(stat.st_size for stat in spare.values()) - limit
@@ -73,7 +73,7 @@ def _evict(kept: Sizes, limit: int) -> None:
         excess -= spare[path].st_size
 
 
-def _require_free(needs: Sizes) -> None:
+def _require_free(needs: _FileSizes) -> None:
     needed = sum(size for path, size in needs.items() if not path.exists())
     if needed > (free := shutil.disk_usage(RESULTS).free):
         raise InputError(
@@ -81,7 +81,7 @@ def _require_free(needs: Sizes) -> None:
         )
 
 
-def _reserve(folder: Path, files: Sizes) -> None:
+def _reserve(folder: Path, files: _FileSizes) -> None:
     """Lists the files for other runs to see, and dates each with this, its latest use."""
     with atomic_path(folder / _RESERVED) as partial:
         partial.write_text("".join(f"{size} {path}\n" for path, size in files.items()), encoding="utf-8")

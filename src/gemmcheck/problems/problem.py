@@ -1,6 +1,7 @@
 """A GEMM to be checked, described without its data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -180,6 +181,10 @@ class Problem:
     def settings(self) -> dict[str, Any]:
         """The terms that it states, and that its generated inputs don't hold, as keywords."""
         return {name: value for name in TERMS if TERMS[name].is_setting and (value := getattr(self, name))}
+
+    def keywords(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of `gemmcheck.reference`, from the problem's generated inputs."""
+        return {**tensors, **self.settings}
 
     @property
     def tensors(self) -> list[str]:

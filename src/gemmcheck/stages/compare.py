@@ -16,7 +16,7 @@ from gemmcheck.judge.derivation import FORMULAS, matrix_units, operands_of, peak
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.repeats import judge_launches
 from gemmcheck.judge.tensilelite import tensilelite_rule
-from gemmcheck.operation.keywords import operation_for
+from gemmcheck.operation.keywords import operation_of
 from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.failure import KernelError
 from gemmcheck.outputs.output import Output, read_output
@@ -51,7 +51,7 @@ def comparisons(job: CompareJob, entries: Iterable[OutputEntry]) -> tuple[list[C
         inputs = inputs_of(problem)
         reference = reference_for(name, problem, inputs)
         read |= {str(file.path): file.sha256 for file in (inputs, reference)}
-        operation = operation_for(problem, read_tensors(inputs.path).tensors)
+        operation = operation_of(**problem.keywords(read_tensors(inputs.path).tensors))
         stored = read_tensors(reference.path)
         judges = cache(partial(_judge, operation, Reference.from_tensors(stored.tensors), device))
         shared = replace(

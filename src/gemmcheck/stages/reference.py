@@ -11,7 +11,7 @@ import numpy as np
 
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
-from gemmcheck.operation.keywords import operation_for
+from gemmcheck.operation.keywords import operation_of
 from gemmcheck.pipeline.cache import Cached, cached
 from gemmcheck.pipeline.sources import stage_code
 from gemmcheck.problems.problem import Problem
@@ -27,7 +27,7 @@ def reference_for(name: str, problem: Problem, inputs: Cached) -> Cached:
     """The problem's reference in the cache, computed if it is not there."""
 
     def build(path: Path) -> None:
-        operation = operation_for(problem, read_tensors(inputs.path).tensors)
+        operation = operation_of(**problem.keywords(read_tensors(inputs.path).tensors))
         reference = reference_of(operation.a, operation.b, progress=_progress(name))
         facts = {
             "sums_sha256": hashlib.sha256(np.ascontiguousarray(reference.sums).data).hexdigest(),

@@ -9,7 +9,7 @@ from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.matrix_units.fitting import inference
 from gemmcheck.matrix_units.fitting.experiments import ProbeGemm
-from gemmcheck.matrix_units.fitting.trials import Inputs, Side, emulated
+from gemmcheck.matrix_units.fitting.trials import Inputs, ProbeOperand, emulated
 from gemmcheck.matrix_units.model import UnitModel
 
 
@@ -76,7 +76,7 @@ def _random_side(inputs, k, rng, rows=18):
 
     values = draw(inputs.element, k) * rng.choice((-1, 1), (rows, k))
     values[::3] = np.abs(values[::3])
-    return Side(values, inputs.scale and draw(inputs.scale, -(-k // inputs.span)))
+    return ProbeOperand(values, inputs.scale and draw(inputs.scale, -(-k // inputs.span)))
 
 
 def differences(one, other, inputs):

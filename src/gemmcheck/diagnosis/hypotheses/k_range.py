@@ -102,10 +102,10 @@ def stale_slices(clues: Clues) -> Iterator[Hypothesis]:
 
 def _weighted_residual(sample: Sample) -> tuple[Floats, Floats]:
     """The residuals times their least-squares weights, and those weights; 0 where nothing is known."""
-    residual, doubt = sample.residual
+    residual, uncertainty = sample.residual
     known = np.isfinite(residual) & (sample.sizes.spread > 0)
     typical = np.median(np.abs(residual / sample.sizes.spread)[known]) if known.any() else 0.0
-    noise = doubt + sample.error / 4 + 0.1 * typical * sample.sizes.spread
+    noise = uncertainty + sample.error / 4 + 0.1 * typical * sample.sizes.spread
     weights = np.nan_to_num(known / noise, posinf=0)
     return np.where(weights > 0, residual * weights, 0.0), weights
 

@@ -133,12 +133,12 @@ def _gains(rounding: _Rounding, sums: Floats, sample: Sample) -> Floats:
 
     Truncation comes closer to any output that is a little small, so it gains only by matching to the bit.
     """
-    residual, doubt = (part[: sums.shape[1]] for part in sample.residual)
+    residual, uncertainty = (part[: sums.shape[1]] for part in sample.residual)
     missed = np.abs(sums - sample.sums[: sums.shape[1]] - residual)
-    bits = np.log2(np.maximum(np.abs(residual), doubt) / np.maximum(missed, doubt))
+    bits = np.log2(np.maximum(np.abs(residual), uncertainty) / np.maximum(missed, uncertainty))
     known = np.isfinite(residual)
     gains = np.where(np.isfinite(bits), bits, -8.0) @ known / max(1, known.sum())
-    hits = np.count_nonzero(missed <= doubt + sample.error[: sums.shape[1]], axis=1)
+    hits = np.count_nonzero(missed <= uncertainty + sample.error[: sums.shape[1]], axis=1)
     return np.where(rounding.truncates & (hits < _TO_THE_BIT * known.sum()), 0.0, gains)
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.formats.rounding import round_to
-from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, ProbeTrial, Side
+from gemmcheck.matrix_units.fitting.trials import BlackBox, Inputs, ProbeOperand, ProbeTrial
 
 Mask = NDArray[np.bool_]
 
@@ -99,7 +99,7 @@ def _patterns(k: int, span: int, rng: Generator) -> Iterator[_Pattern]:
 
 def _side(
     inputs: Inputs, patterns: list[_Pattern], windows: list[slice] | list[None], rng: Generator
-) -> Side:
+) -> ProbeOperand:
     """A row of A for each window, or a column of B for each None."""
     values, scales = [], []
     for row, window in enumerate(windows):
@@ -112,9 +112,9 @@ def _side(
             scales.append(_magnitudes(inputs.scale, style, pattern.large_blocks, rng))
     elements = round_to(np.array(values), inputs.element, "toward_zero") + 0.0  # fnuz has no -0
     if inputs.scale is None:
-        return Side(elements)
+        return ProbeOperand(elements)
     normal = np.maximum(scales, inputs.scale.smallest_normal)
-    return Side(elements, round_to(normal, inputs.scale, "toward_zero"))
+    return ProbeOperand(elements, round_to(normal, inputs.scale, "toward_zero"))
 
 
 def _magnitudes(format: Format, style: _Style, large: Mask, rng: Generator) -> Floats:

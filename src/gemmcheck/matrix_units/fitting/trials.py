@@ -24,20 +24,22 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Side:
+class ProbeOperand:
     """Rows of A, or columns of B."""
 
     values: Floats  # [rows, k]
     scales: Floats | None = None  # [rows, k / span]
 
-    def rows(self, chosen: slice | Indices) -> "Side":
-        return Side(self.values[chosen], None if self.scales is None else self.scales[chosen])
+    def rows(self, chosen: slice | Indices) -> "ProbeOperand":
+        return ProbeOperand(self.values[chosen], None if self.scales is None else self.scales[chosen])
 
-    def head(self, k: int, span: int) -> "Side":
-        return Side(self.values[:, :k], None if self.scales is None else self.scales[:, : -(-k // span)])
+    def head(self, k: int, span: int) -> "ProbeOperand":
+        return ProbeOperand(
+            self.values[:, :k], None if self.scales is None else self.scales[:, : -(-k // span)]
+        )
 
 
-BlackBox = Callable[[Side, Side], Singles]  # A and B to A @ B.T
+BlackBox = Callable[[ProbeOperand, ProbeOperand], Singles]  # A and B to A @ B.T
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class ProbeTrial:
     """Observed dot products: of every row of `a` with every row of `b` or, if `d` is flat, pair by pair."""
 
     inputs: Inputs
-    a: Side
-    b: Side
+    a: ProbeOperand
+    b: ProbeOperand
     d: Singles
     reach: int  # every product from here on is zero
 
@@ -74,7 +76,9 @@ class ProbeTrial:
         return np.asarray(np.abs(self.d - a @ b.T) / sizes)
 
 
-def emulated(model: UnitModel, inputs: Inputs, a: Side, b: Side, paired: bool = False) -> Singles:
+def emulated(
+    model: UnitModel, inputs: Inputs, a: ProbeOperand, b: ProbeOperand, paired: bool = False
+) -> Singles:
     """A @ B.T as the model computes it or, if `paired`, only its diagonal."""
     emulate = partial(accumulate, a.values, b.values, model, inputs.element, inputs.element, paired=paired)
     return emulate(a_scale=a.scales, b_scale=b.scales, scale_format=inputs.scale, block=inputs.span)
