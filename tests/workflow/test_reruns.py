@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 from gemmcheck.baselines.store import Store
 from gemmcheck.cli.main import app
 from gemmcheck.formats.tensor_files import read_tensors, write_tensors
+from gemmcheck.pipeline.settings import start_time
+from tests.pipeline.planning import do, live, plan_of
 from tests.workflow.running import flip_a_bit, run_workflow
 
 PROBLEMS = [{"type": "SSS_TN", "size": [64, 64, 256]}]
@@ -58,6 +60,27 @@ def test_outputs_are_reused_only_to_finish_an_unfinished_run():
     Path("library.py").write_text("def product(a, b): return a @ b")
     mended = run("results/gfx950/tiny/report.json")
     assert (mended.report["verdict"], "reused" in str(mended.report["notes"])) == ("expected", False)
+
+
+def test_a_cluster_job_reads_the_snakefile_again_and_finds_its_own_work(monkeypatch):
+    """It is started as Snakemake's cluster executors start it, with the main process's environment."""
+
+    def job():
+        options = "--mode remote --no-hooks --nolock -c1 -f --allowed-rules obtain_outputs"
+        return run_workflow(PROBLEMS, *options.split(), "--target-jobs", target, **config)
+
+    config = {"kernel": "k.py:gemm+numpy", "store": "store"}  # so the default run_id is the time
+    monkeypatch.setenv("GEMMCHECK_STARTED", "")  # so that it is restored
+    plan = plan_of(PROBLEMS, start_time(is_main=True), **config)
+    (group,) = plan.groups
+    record = plan.record("outputs", group)
+    target = f"obtain_outputs:hw=gfx950,group={group},digest={record.stem.partition('-')[2]}"
+    with live(plan):
+        do(plan, "inputs")
+        (plan.folder.records / "audit.json").touch()
+        assert ((done := job()).passed, record.exists()) == (True, True), done.log
+        Path("k.py").write_text(f"{KERNEL}\n")
+        assert ("not as it was when this job was planned" in job().log, record.exists()) == (True, True)
 
 
 def test_torch_without_a_gpu_fails():

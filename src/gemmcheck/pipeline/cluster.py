@@ -12,7 +12,7 @@ _LIBRARY_MEGABYTES = 4000  # a real kernel's process, with PyTorch and a GPU's r
 
 
 def resources_of(plan: Plan, stage: str, name: str, attempt: int) -> Resources:
-    """Memory and time double with each retry."""
+    """The memory and time of a group's job in this stage. Both double with each retry."""
     group, settings = plan.groups[name], plan.settings
     supplied = plan.supplied.kernels if plan.supplied else {}
     passes = {"outputs": len(plan.kernels), "compare": len(plan.kernels) + len(supplied)}.get(stage, 1)
@@ -25,7 +25,7 @@ def resources_of(plan: Plan, stage: str, name: str, attempt: int) -> Resources:
 
 
 def gpu_request(plan: Plan) -> Resources:
-    """Where the device's kernels run: empty unless one of them needs the device itself."""
+    """The GPU and partition for the jobs that run kernels; empty unless one needs the device itself."""
     settings = plan.settings
     places = {
         "slurm_partition": _for_device(plan, "gpu_partition", settings.gpu_partition),

@@ -49,7 +49,7 @@ def _files_of(plan: Plan) -> Iterator[tuple[Path, int]]:
 
 
 def _size_now(path: Path) -> int:
-    """An output whose repeats differ is larger than its estimate."""
+    """The file's size, or 0. An output whose repeats differ is larger than its estimate."""
     return path.stat().st_size if path.exists() else 0
 
 

@@ -16,13 +16,13 @@ def seconds(problem: Problem) -> float:
 
 
 def most_seconds(problem: Problem) -> float:
-    """With room for a slow node, a kernel's start-up, a diagnosis, and the emulation of a small product."""
+    """A time limit, with room for a slow node, a kernel's start-up, a diagnosis and a small emulation."""
     usual = seconds(problem)
     return 5 + 10 * usual + min(100 * usual, 180)
 
 
 def input_bytes(problem: Problem) -> int:
-    """At least the file's size, as are the next two."""
+    """An upper bound on the size of its file of inputs."""
     a = _operand_bytes(problem, problem.m, problem.a_format, problem.a_scale)
     b = _operand_bytes(problem, problem.n, problem.b_format, problem.b_scale)
     c = output_bytes(problem) if problem.beta else 0
@@ -30,11 +30,12 @@ def input_bytes(problem: Problem) -> int:
 
 
 def output_bytes(problem: Problem) -> int:
+    """An upper bound on the size of a file with one result."""
     return _HEADER + _elements(problem) * FORMATS[problem.d_format].dtype.itemsize
 
 
 def reference_bytes(problem: Problem) -> int:
-    """The sums and their peaks, and a few figures for each row and column."""
+    """An upper bound on its reference's size: sums, their peaks, and figures for each row and column."""
     width = 32 if FORMATS[problem.d_format].kind == "complex" else 16
     return _HEADER + width * (_elements(problem) + 8 * problem.batch * (problem.m + problem.n))
 
