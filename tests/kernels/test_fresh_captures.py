@@ -1,6 +1,8 @@
 """A capture holds the kernel as it is now, or nothing."""
 
+import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +80,17 @@ def test_only_the_same_capture_is_finished(gfx950, change):
         path.write_bytes(path.read_bytes() + b" ")
     done = capture(GOOD, *([change] if change.startswith("-") else []))
     assert (done.exit_code, "kept" in done.output) == (0, False)
+
+
+@pytest.mark.parametrize(("hours", "factor"), [(11, 1), (13, 2)])
+def test_last_nights_interrupted_capture_is_not_finished_tonight(gfx950, hours, factor):
+    (first,) = interrupted(gfx950, "k=kernel.py:gemm+numpy")
+    then = time.time() - hours * 3600
+    for path in first.path.parent.iterdir():
+        os.utime(path, (then, then))
+    Path("library.py").write_text("FACTOR = 2")
+    assert capture(GOOD).exit_code == 0
+    assert np.array_equal(read_tensors(first.path).tensors["d"], factor * first.outcome.d)
 
 
 def test_an_interruption_leaves_nothing_earlier_of_any_kernel(gfx950):

@@ -2,5 +2,6 @@
 
 DEFAULT_TIMEOUT = 600  # seconds for one problem, with all its repeats
 LONGEST_TIMEOUT = 86_400
+RESUMABLE_SECONDS = 12 * 3600  # well short of a day, so that no night passes on the last one's outputs
 MOST_REPEATS = 10_000
 MOST_KEPT_BYTES = 4 << 30  # of one problem's distinct results

@@ -1,6 +1,7 @@
 """Running a suite far from the machine that judges it, into a folder for `outputs=`."""
 
 import shutil
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from gemmcheck.devices.document import fold
 from gemmcheck.errors import InputError
 from gemmcheck.files.digests import digest_of, package_digest
 from gemmcheck.formats.catalog import Array
+from gemmcheck.kernels.bounds import RESUMABLE_SECONDS
 from gemmcheck.kernels.fingerprint import fingerprint
 from gemmcheck.kernels.running import open_kernel
 from gemmcheck.kernels.spec import KernelSpec
@@ -87,10 +89,11 @@ def set_aside_captures(root: Path, device: Device | None, kernels: Collection[st
 
 
 def _attempt(folder: Path, again: bool) -> str:
-    """The name of the unfinished capture in a kernel's folder, or else of a new one."""
+    """The name of the unfinished capture in a kernel's folder if it began recently, or else of a new one."""
     folder.mkdir(parents=True, exist_ok=True)
     marker = folder / _UNFINISHED
-    if again or not marker.exists() or not marker.stat().st_size:
+    is_recent = marker.exists() and time.time() - marker.stat().st_mtime < RESUMABLE_SECONDS
+    if again or not is_recent or not marker.stat().st_size:
         marker.write_text(uuid4().hex)
     return marker.read_text(errors="replace")
 

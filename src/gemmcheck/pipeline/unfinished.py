@@ -3,12 +3,11 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from gemmcheck.files.atomic import atomic_path
-
-_LIFETIME = timedelta(hours=12)  # well short of a day, so that no night passes on the last one's outputs
+from gemmcheck.kernels.bounds import RESUMABLE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Unfinished:
     def is_finished_by(self, identity: str, now: datetime) -> bool:
         """Whether a start with this identity, now, continues this run."""
         age = now - datetime.fromisoformat(self.first_started)
-        return identity == self.identity and timedelta() <= age < _LIFETIME
+        return identity == self.identity and 0 <= age.total_seconds() < RESUMABLE_SECONDS
 
     def write(self, path: Path) -> None:
         with atomic_path(path) as partial:
