@@ -18,6 +18,7 @@ from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
 from gemmcheck.report.trends import trends_until
+from tests.baselines.nights import row as stored_row
 from tests.report.test_json import SCHEMA
 from tests.workflow.running import run_workflow
 
@@ -81,6 +82,14 @@ def test_the_page_carries_the_trace_and_the_devices_figures(nights, visit, monke
     assert typed(row["trace_command"]).stdout == f"{page.inner_text('.derivation')}\n"
     assert row["trace_command"] in page.inner_text(".detail")
     assert len(bad.report["device"]["figures"]) == page.locator("#device tbody tr").count() > 0
+
+
+def test_a_run_of_empty_outputs_is_unknown_in_the_trend(tmp_path):
+    store = Store(tmp_path)
+    store.append([stored_row(1, elements=0)])
+    store.append([stored_row(2), stored_row(2, problem="empty", elements=0)])
+    tallies = [run["origins"][0]["verdicts"] for run in trends_until(store, stored_row(2)).runs]
+    assert [(tally["unknown"], tally["expected"]) for tally in tallies] == [(1, 0), (0, 2)]
 
 
 def test_an_old_run_shows_no_later_one(nights):

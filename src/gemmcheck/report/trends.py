@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import pyarrow.compute as pc
@@ -11,7 +12,7 @@ from gemmcheck.baselines.schema import BASELINE_KEY
 from gemmcheck.baselines.store import Store
 from gemmcheck.report.tallies import ORIGINS
 from gemmcheck.runs.rows import Row
-from gemmcheck.verdicts import VERDICTS
+from gemmcheck.verdicts import VERDICTS, worst
 
 MOST_RUNS = 30
 _METRICS = tuple(watched.metric for watched in WATCHED)
@@ -28,14 +29,18 @@ class Trends:
 
 def trends_until(store: Store, row: Row) -> Trends:
     """The trends up to this row's run, so that an old report that is written again shows no later one."""
-    names = ["run_id", "run_started", "verdict", *BASELINE_KEY, *_METRICS]
+    names = ["run_id", "run_started", "verdict", "elements", *BASELINE_KEY, *_METRICS]
     history = store.history(names, hw=str(row.hw), suite=str(row.suite))
     history = history.filter(pc.less_equal(history["run_started"], row.run_started))
     firsts = history.group_by("run_id").aggregate([("run_started", "min")]).to_pydict()
     starts = sorted(zip(firsts["run_started_min"], firsts["run_id"], strict=True))[-MOST_RUNS:]
     places = {run_id: place for place, (_, run_id) in enumerate(starts)}
     latest = history.filter(pc.field("run_id").isin(list(places))).drop_columns("run_started").to_pydict()
-    counts = Counter(zip(latest["run_id"], latest["origin"], latest["verdict"], strict=True))
+    checked = set(compress(latest["run_id"], latest["elements"]))  # empty outputs alone pass no run
+    counts = Counter(
+        (run_id, origin, verdict if run_id in checked else worst([verdict, "unknown"]))
+        for run_id, origin, verdict in zip(latest["run_id"], latest["origin"], latest["verdict"], strict=True)
+    )
     runs = [{"run_id": name, "started": started, "origins": _tally(counts, name)} for started, name in starts]
     series: dict[tuple[str | None, ...], _Series]
     series = defaultdict(lambda: {metric: [None for _ in runs] for metric in _METRICS})
