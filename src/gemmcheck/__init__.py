@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gemmcheck.api import Checker, assert_gemm, check, emulate, reference
+    from gemmcheck.api import Checker, assert_gemm, assert_matches, check, emulate, matches, reference
     from gemmcheck.errors import InputError
     from gemmcheck.judge.result import Result
     from gemmcheck.profiles.database import BaselineDB
@@ -20,9 +20,11 @@ __all__ = [
     "PrecisionRange",
     "Result",
     "assert_gemm",
+    "assert_matches",
     "check",
     "classify_difference",
     "emulate",
+    "matches",
     "reference",
 ]
 

@@ -1,6 +1,7 @@
 """The functions that `import gemmcheck` offers."""
 
-from typing import Any, Unpack
+from collections.abc import Callable
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -8,13 +9,12 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.library import find_device
 from gemmcheck.errors import InputError
 from gemmcheck.exact.reference import sums_of
-from gemmcheck.formats.arrays import as_array
+from gemmcheck.formats.arrays import as_array, copy_of
 from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.result import Result
 from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.emulated import emulated_sums
-from gemmcheck.operation.functions import without_repeats
 from gemmcheck.operation.keywords import operation_of
 from gemmcheck.operation.terms import Tensor, Terms, terms_with
 
@@ -39,13 +39,23 @@ class Checker:
         **terms: Unpack[Terms],
     ) -> None:
         scales: Any = {
-            name: _copy(x) for name, x in terms.items() if name in terms_with("scale") and x is not None
+            name: copy_of(x) for name, x in terms.items() if name in terms_with("scale") and x is not None
         }
-        operation = operation_of(_copy(a), _copy(b), **terms | scales)
-        self._judge = Judge(operation, _device(hw), compute, reduction)
+        operation = operation_of(copy_of(a), copy_of(b), **terms | scales)
+        judge = Judge(operation, _device(hw), compute, reduction)
+        self._check: Callable[[Any], Result] = lambda d: judge.judge(as_array(d))
+
+    @classmethod
+    def from_reference(cls, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> Self:
+        """A checker for outputs that should match a PyTorch function of no arguments, which is run now."""
+        from gemmcheck.judge.traced import TracedJudge  # which needs PyTorch
+
+        checker = cls.__new__(cls)
+        checker._check = TracedJudge(reference, _device(hw), **arithmetic).judge
+        return checker
 
     def check(self, d: Tensor) -> Result:
-        return self._judge.judge(as_array(d))
+        return self._check(d)
 
 
 def check(
@@ -65,9 +75,24 @@ def check(
 def assert_gemm(a: Tensor, b: Tensor, d: Tensor, hw: str | None = None, **keywords: Any) -> None:
     """As `check`, but raises AssertionError unless the verdict is `expected`."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    result = check(a, b, d, hw, **keywords)
+    _require(check(a, b, d, hw, **keywords))
+
+
+def matches(d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> Result:
+    """Whether `d` is what a kernel on `hw` can make of the PyTorch function `reference` and, if not, why."""
+    return Checker.from_reference(reference, hw, **arithmetic).check(d)
+
+
+def assert_matches(d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> None:
+    """As `matches`, but raises AssertionError unless the verdict is `expected`."""
+    __tracebackhide__ = True
+    _require(matches(d, reference, hw, **arithmetic))
+
+
+def _require(result: Result) -> None:
+    __tracebackhide__ = True
     if not result:
-        raise AssertionError("\n".join([str(result), *(f"  {mismatch}" for mismatch in result.worst[:4])]))
+        raise AssertionError(result.explanation())
 
 
 def emulate(
@@ -100,9 +125,3 @@ def emulate(
 
 def _device(hw: str | None) -> Device | None:
     return None if hw is None else find_device(hw)
-
-
-def _copy(tensor: Tensor) -> Array:
-    """In the same order in memory. An axis that is broadcast stays so."""
-    array = as_array(tensor)
-    return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)

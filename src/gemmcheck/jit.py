@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,6 +18,7 @@ from numba.core.dispatcher import Dispatcher
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_IN_POOL = ContextVar("in_pool", default=False)
 
 
 def compiled(function: _Function) -> _Function:
@@ -94,10 +95,11 @@ def thread_count() -> int:
 
 
 def in_threads(function: Callable[[_Item], _Result], tasks: Sequence[_Item]) -> list[_Result]:
-    """The results in the tasks' order, under the caller's `np.errstate`. A task must not call this again."""
-    if len(tasks) < 2 or (count := thread_count()) == 1:
+    """The results in the tasks' order, under the caller's `np.errstate`. A task's own tasks run in turn."""
+    if len(tasks) < 2 or _IN_POOL.get() or (count := thread_count()) == 1:
         return [function(task) for task in tasks]
     context = copy_context()
+    context.run(_IN_POOL.set, True)
     return list(_pool(os.getpid(), count).map(lambda task: context.copy().run(function, task), tasks))
 
 

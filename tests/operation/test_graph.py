@@ -9,7 +9,8 @@ import pytest
 
 import gemmcheck
 from gemmcheck.judge.judging import Judge
-from gemmcheck.operation.functions import ACTIVATIONS, Bounds
+from gemmcheck.operation.function import Bounds
+from gemmcheck.operation.functions import ACTIVATIONS
 from gemmcheck.operation.graph import edited, evaluate, fold, formula, step
 from gemmcheck.operation.keywords import operation_of
 
@@ -22,6 +23,9 @@ TRUTH = {
     "relu": lambda x: max(x, 0),
     "clamp": lambda x, low, high: min(max(x, low), high),
     "swish": lambda x, beta=1: x / (1 + mpmath.exp(-beta * x)),
+    "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
+    "tanh": mpmath.tanh,
+    "gelu_erf": lambda x: x * mpmath.ncdf(x),
     "gelu": lambda x: x / 2 * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + 0.044715 * x**3))),
 }
 USES = [(name, (-0.5, 1.75)[:count]) for name, row in ACTIVATIONS.items() for count in row.arguments]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.indices import indices_of
 from gemmcheck.diagnosis.regions import Block, Region, period_of
 from gemmcheck.formats.catalog import Array
 
@@ -19,7 +20,12 @@ def place_of(region: Region, failure: Failure) -> str:
         return f"all {total:,} {unit}"
     if not region.confined and total > 1:
         return f"{region.count:,} of the {total:,} {unit}"
-    if region.tile:
+    if (layout := failure.operation.layout) is not None:
+        mask = np.zeros(failure.d.shape, bool)
+        for block in region.blocks:
+            mask[np.ix_(*block.axes)] = True
+        blocks = indices_of(mask.reshape(-1)[layout])
+    elif region.tile:
         size = f"{region.tile}×{region.tile // failure.width}"
         blocks = f"{len(region.blocks):,} tiles of {size}, the first at {_block(region.blocks[0], failure)}"
     else:

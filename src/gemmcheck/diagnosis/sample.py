@@ -12,7 +12,8 @@ from gemmcheck.limits.allowance import Sizes, allowance
 from gemmcheck.limits.replay import Points
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.epilogue import Epilogue
-from gemmcheck.operation.functions import Bounds, partners
+from gemmcheck.operation.function import Bounds
+from gemmcheck.operation.functions import partners
 from gemmcheck.operation.graph import Node, Step, evaluate
 from gemmcheck.operation.operand import Operand
 
@@ -98,8 +99,9 @@ class Sample:
     def error(self) -> Floats:
         """How far a correct accumulator may be from `sums`."""
         epilogue, limits = self.epilogue, self.failure.limits
-        if epilogue.activation or epilogue.is_paired:
-            return allowance(self.sizes, limits.arithmetic, limits.gains)
+        if epilogue.is_paired or not all(step.function.linear or step.multiplies for step in epilogue.steps):
+            error = allowance(self.sizes, limits.arithmetic, limits.gains)
+            return error if limits.operand_error is None else error + limits.operand_error[self.points]
         factors = [step.constants[0].at(self.points) for step in epilogue.steps if step.multiplies]
         return np.asarray(np.nan_to_num(self.radius / np.abs(np.prod(factors, axis=0))))
 

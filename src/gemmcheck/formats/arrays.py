@@ -29,6 +29,17 @@ def as_array(x: object) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def copy_of(x: object) -> Array:
+    """`as_array`, in memory of its own and in the same order. An axis that is broadcast stays so."""
+    array = as_array(x)
+    return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)
+
+
+def without_repeats(array: Array) -> Array:
+    """A view with length 1 along every axis that is broadcast."""
+    return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
+
+
 def as_torch(array: Array) -> Any:
     """The array as a PyTorch tensor on the CPU. FP4 is packed along the array's contiguous axis."""
     import torch

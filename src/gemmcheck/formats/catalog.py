@@ -158,6 +158,11 @@ def format_of(dtype: np.dtype[Any]) -> Format:
     return _BY_DTYPE[dtype]
 
 
+def stored_format(dtype: np.dtype[Any]) -> Format | None:
+    """As `format_of`, but None for a dtype that is no GEMM format."""
+    return _BY_DTYPE.get(dtype)
+
+
 def is_block_length(length: int, scale_format: str) -> bool:
     """Whether so many elements may share a scale. With fewer, 8-bit scales' padding would pass for data."""
     return length.bit_count() == 1 and (length >= 16 or FORMATS[scale_format].bits > 8)

@@ -12,12 +12,13 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.finding import json_path
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.judge.judging import Judge
-from gemmcheck.limits.allowance import LAMBDA, allowance, longest_chain
+from gemmcheck.limits.allowance import allowance, longest_chain
 from gemmcheck.limits.compare import compare
 from gemmcheck.limits.limits import Interval, Limits
 from gemmcheck.limits.replay import Points
 from gemmcheck.matrix_units.compute import CONVERTING
 from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.operation.functions import LAMBDA
 from gemmcheck.operation.graph import formula
 from gemmcheck.operation.operation import Operation
 from gemmcheck.outputs.speed import multiplied_as

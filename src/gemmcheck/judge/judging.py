@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from gemmcheck.devices.device import Device
 from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.errors import InputError
@@ -62,11 +60,11 @@ class Judge:
             causes = diagnose(Failure(limits, d, format, comparison))
         else:
             causes = holds_only_narrow_values(limits, self._sample, d, format)
-            causes += _blind_spots(comparison, sharpness, d.size, format)
+            causes += blind_spots(comparison, sharpness, d.size, format)
         return Result(
             verdict=worst(cause.verdict for cause in causes) if causes else "expected",
             causes=tuple(causes),
-            metrics=_metrics(comparison, sharpness),
+            metrics=metrics_of(comparison, sharpness),
             origin=origin,
             arithmetic=str(limits.arithmetic),
             model_assumed=limits.arithmetic.assumed,
@@ -99,7 +97,7 @@ def output_format(operation: Operation, d: Array) -> Format:
     return format.component
 
 
-def _blind_spots(comparison: Comparison, sharpness: Sharpness, elements: int, format: Format) -> list[Cause]:
+def blind_spots(comparison: Comparison, sharpness: Sharpness, elements: int, format: Format) -> list[Cause]:
     """Why an output that passed has not really been checked."""
     if comparison.overflowed:
         sentence = f"{comparison.overflowed:,} elements are not finite, and inputs this large can overflow"
@@ -116,7 +114,7 @@ def _blind_spots(comparison: Comparison, sharpness: Sharpness, elements: int, fo
     return []
 
 
-def _metrics(comparison: Comparison, sharpness: Sharpness) -> dict[str, float]:
+def metrics_of(comparison: Comparison, sharpness: Sharpness) -> dict[str, float]:
     return {
         "elements": comparison.ratios.size,
         "mismatches": comparison.mismatches,
@@ -135,9 +133,6 @@ def _mismatches(d: Array, limits: Limits, comparison: Comparison, count: int) ->
         return ()
     points = furthest_out(comparison.ratios, count)
     operation, interval = limits.operation, limits.everywhere
-    flat = np.ravel_multi_index(points, d.shape) // (2 if operation.is_complex else 1)
-    indices = np.transpose(np.unravel_index(flat, operation.output_shape)).tolist()
+    indices = operation.indices_of(points)
     columns = (d[points], interval.centre[points], interval.radius[points], comparison.ratios[points])
-    return tuple(
-        Mismatch(tuple(index), *map(float, row)) for index, *row in zip(indices, *columns, strict=True)
-    )
+    return tuple(Mismatch(index, *map(float, row)) for index, *row in zip(indices, *columns, strict=True))

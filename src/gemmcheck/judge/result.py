@@ -6,6 +6,8 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.verdicts import Cause, Verdict
 
+_SHOWN = 4  # mismatches in a failed assertion
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -37,3 +39,15 @@ class Result:
 
     def __str__(self) -> str:
         return "\n".join([self.verdict, *(f"  {cause}" for cause in self.causes)])
+
+    def explanation(self) -> str:
+        """The verdict and its causes, the worst elements, and what the limits assume."""
+        lines = [str(self)]
+        if self.worst:
+            counts = f"{self.metrics['mismatches']:,} of {self.metrics['elements']:,} elements"
+            lines.append(
+                f"{counts} are outside their limits, by up to {self.metrics['error_over_limit']:.3g} times:"
+            )
+            lines += [f"  {mismatch}" for mismatch in self.worst[:_SHOWN]]
+        assumed = ", assumed as the loosest known unit" if self.model_assumed else ""
+        return "\n".join([*lines, f"The limits are those of {self.arithmetic}{assumed}."])

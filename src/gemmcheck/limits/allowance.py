@@ -13,8 +13,8 @@ from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.jit import compiled
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.functions import LAMBDA
 
-LAMBDA = 5.0  # 2·exp(−3λ²/2) = 1e-16 is the chance that independent roundings exceed the limit
 MOST_SPLITS = 32  # partial sums that a declared low-precision reduction is assumed to combine
 _TINY = 2.0**-1022
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.operation.functions import Bounds, Function
+from gemmcheck.operation.function import Bounds, Function
 from gemmcheck.operation.graph import Constant, Index, Node, Step, fold
 
 
@@ -16,7 +16,7 @@ class _Unrounded:
 
     bounds: Bounds
     size: Floats | None = None  # what those roundings are relative to; None if there are none
-    roundings: int = 0
+    roundings: float = 0
     whole: Array | bool | None = None  # where all that entered the run is whole; None if not looked at
     exact: Array | bool = False
     linear: bool = False
@@ -37,7 +37,12 @@ class EpilogueBounds:
         def visit(node: Constant | Step, inputs: list[_Unrounded]) -> _Unrounded:
             if isinstance(node, Step):
                 return self._stepped(node, inputs)
-            return _Unrounded(self._as_read(node.name, Bounds(node.at(index))), whole=node.is_whole)
+            return _Unrounded(
+                self._as_read(
+                    node.name, Bounds(node.at(index), 0.0 if node.radius is None else node.radius[index])
+                ),
+                whole=node.is_whole,
+            )
 
         last = fold(output, visit, {node: _Unrounded(bounds) for node, bounds in known.items()})
         return self._as_read("d", self._rounded(last))
@@ -58,7 +63,9 @@ class EpilogueBounds:
         bounds = function.carry([x.bounds for x in inputs], step.parameters)
         if not function.roundings:
             return _Unrounded(bounds)
-        size = function.size(*(np.abs(x.bounds.centre) if x.size is None else x.size for x in inputs))
+        size = function.size(
+            bounds.centre, *(np.abs(x.bounds.centre) if x.size is None else x.size for x in inputs)
+        )
         earlier = max(x.roundings for x in inputs)
         exact = not earlier and function.is_exact(*(x.bounds.centre for x in inputs))
         whole = function.linear and _all_whole(inputs)

@@ -20,10 +20,11 @@ from gemmcheck.limits.allowance import (
     underflow,
 )
 from gemmcheck.limits.epilogue_bounds import EpilogueBounds
-from gemmcheck.limits.replay import Points, Replay, replay
+from gemmcheck.limits.replay import SAMPLE, Points, Replay, replay
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.epilogue import Epilogue
-from gemmcheck.operation.functions import Bounds, is_power_of_two
+from gemmcheck.operation.function import Bounds
+from gemmcheck.operation.functions import is_power_of_two
 from gemmcheck.operation.graph import Index, Node
 from gemmcheck.operation.operation import Operation
 from gemmcheck.tiling import spans
@@ -50,6 +51,7 @@ class Limits:
     lost_digits: Mapping[str, float] = field(default_factory=dict)  # relative, by tensor, in text dumps
     gains: Mapping[str, float] = field(default_factory=dict)  # by source of error, from replays; else 1
     flushed: Floats | None = None  # from flushed_sums
+    operand_error: Floats | None = None  # how far operands that were themselves computed may move each sum
     integer_output: bool = False
     nan_reading: int | None = None  # see EpilogueBounds
     output: str = "d"
@@ -84,11 +86,11 @@ class Limits:
             *(np.where(column[..., 0] & 1, part[..., 1], part[..., 0]) for part in vars(pairs).values())
         )
 
-    def replayed(self, points: Points) -> Replay:
+    def replayed(self, points: Points, slots: int = SAMPLE) -> Replay:
         if not (len(points[0]) and self.operation.k) or self.arithmetic.accumulator.kind == "integer":
             return Replay(points, {}, np.zeros(len(points[0])))
         sizes = self.sizes(points)
-        return replay(self.operation, self.arithmetic, points, sizes.sums, sizes.start)
+        return replay(self.operation, self.arithmetic, points, sizes.sums, sizes.start, slots)
 
     def widened(self, sample: Replay) -> "Limits":
         """These limits with the gains that the sample needs. Only the first sample can lower one."""
@@ -171,7 +173,7 @@ class Limits:
             error = error + lost * sizes.gross
         if self.flushed is not None:
             error = error + np.abs(self.flushed[index] - sizes.sums)
-        return error
+        return error if self.operand_error is None else error + self.operand_error[index]
 
     def _may_overflow(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         registers = filter(None, [self.arithmetic.accumulator, self.arithmetic.reduction])

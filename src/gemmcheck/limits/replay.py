@@ -64,12 +64,12 @@ def furthest_out(ratios: Array, count: int, above: float = 1.0) -> Points:
 
 
 def replay(
-    operation: Operation, arithmetic: Arithmetic, points: Points, sums: Floats, start: Floats
+    operation: Operation, arithmetic: Arithmetic, points: Points, sums: Floats, start: Floats, fill: int
 ) -> Replay:
     """`sums` are the elements' exact values, and `start` is what an accumulator may begin with."""
     at_once = max(_FEWEST_AT_ONCE, _PRODUCTS_AT_ONCE // operation.k)
     # Every slot gets its own stagger and shuffle, so a few elements are repeated to fill the sample.
-    slots = np.resize(np.arange(len(sums)), max(len(sums), min(SAMPLE, at_once)))
+    slots = np.resize(np.arange(len(sums)), max(len(sums), min(fill, at_once)))
     batch, row, column = (axis[slots] for axis in points)
     rng, parts, gross = np.random.default_rng(0), [], np.abs(start[slots])
     for part in spans(len(slots), at_once):

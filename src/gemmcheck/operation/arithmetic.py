@@ -50,9 +50,20 @@ def arithmetic_of(
     operation: Operation, device: Device | None, compute: str | None = None, reduction: str | None = None
 ) -> Arithmetic:
     """The declared arithmetic on the device's units or, with no device or model, on the loosest known."""
+    scaling = operation.a.scaling or operation.b.scaling
+    return arithmetic_for((operation.a.format, operation.b.format), scaling, device, compute, reduction)
+
+
+def arithmetic_for(
+    formats: tuple[Format, ...],
+    scaling: tuple[str, int] | None,
+    device: Device | None,
+    compute: str | None,
+    reduction: str | None,
+) -> Arithmetic:
+    """As `arithmetic_of`, from the operands' formats, and their scales' format and block length."""
     require_one_of("compute", compute, COMPUTE_MODES)
     require_one_of("reduction", reduction, REDUCTIONS)
-    formats = (operation.a.format, operation.b.format)
     names = [format.name for format in formats]
     require_compute_fits(compute, *names)
     partial_sums = FORMATS[reduction] if reduction else None
@@ -62,7 +73,6 @@ def arithmetic_of(
         return Arithmetic(FORMATS["i32"])
     mode = compute_mode(compute)
     a, b = map(mode.multiplied, formats)
-    scaling = operation.a.scaling or operation.b.scaling
     in_hardware = scaling if scaling and scaling[0] in USUAL_BLOCK else None
     known = device.unit_for(a.name, b.name, in_hardware) if device else None
     units = (known,) if known else _loosest(a, b)

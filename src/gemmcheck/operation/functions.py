@@ -2,60 +2,23 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gemmcheck.errors import InputError, require_one_of
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.arrays import without_repeats
+from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.formats.rounding import round_to
+from gemmcheck.operation import row_functions as rows
+from gemmcheck.operation.function import Bounds, Function
 
-_LINEAR_ROUNDINGS = 6  # alpha, its vector, two scales, and two additions
+LINEAR_ROUNDINGS = 6  # alpha, its vector, two scales, and two additions
 _ACTIVATION_ROUNDINGS = 8  # an exponential or tanh, a division, and the polynomial before them
 _SCALE_ROUNDINGS = 2  # the scale, or its reciprocal, and the product
-
-
-class Bounds(NamedTuple):
-    """The values within `radius` of `centre`."""
-
-    centre: Floats
-    radius: Floats | float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Function:
-    """An elementwise function. `value` and `turns` take the step's parameters last."""
-
-    name: str
-    value: Callable[..., Floats]  # in float64
-    # How far the result moves, from its inputs' Bounds. Without it, the function has one input, and is
-    # monotonic between its `turns`.
-    radius: Callable[..., Floats | float] | None = None
-    turns: Callable[..., tuple[float, ...]] = lambda *_: ()
-    infix: str | None = None  # how it prints, with {} for each input, if not as a call
-    # A kernel's own error is this many unit roundoffs of `size`, which takes the inputs' magnitudes.
-    roundings: int = 0
-    size: Callable[..., Floats] = lambda x: x
-    is_exact: Callable[..., Array | bool] = lambda *_: False  # where no kernel rounds it
-    linear: bool = False  # a kernel may regroup a run of these, so their roundings are bounded together
-    paired: bool = False  # whether it mixes each real part with its imaginary part
-    # What its first input may count as in a kernel that drops NaNs, as fmax and fmin do.
-    without_nans: tuple[Callable[..., Floats], ...] = ()
-    arguments: tuple[int, ...] = ()  # how many activation_args it may take; empty unless it is an activation
-    siblings: dict[str, str] = field(default_factory=dict)  # functions that it is mistaken for, in words
-
-    def carry(self, inputs: list[Bounds], parameters: tuple[Any, ...]) -> Bounds:
-        """Bounds on the exact result for any inputs within theirs."""
-        centre = self.value(*(x.centre for x in inputs), *parameters)
-        if self.radius:
-            return Bounds(centre, self.radius(*inputs))
-        ((x, radius),) = inputs
-        reach = np.where(np.isfinite(x), radius, 0.0)
-        low, high = x - reach, x + reach
-        extremes = [low, high, *(np.clip(turn, low, high) for turn in self.turns(*parameters))]
-        moves = [np.abs(self.value(extreme, *parameters) - centre) for extreme in extremes]
-        return Bounds(centre, np.maximum.reduce(moves))
+_LIBRARY_ROUNDINGS = 4  # two ulps, as GPUs' math libraries promise for a root, a logarithm or an exponential
+LAMBDA = 5.0  # 2·exp(−3λ²/2) = 1e-16 is the chance that independent roundings exceed λ·√n of them
 
 
 def partners(parts: Floats) -> Floats:
@@ -63,14 +26,59 @@ def partners(parts: Floats) -> Floats:
     return parts[..., np.arange(parts.shape[-1]) ^ 1]
 
 
-def without_repeats(array: Array) -> Array:
-    """A view with length 1 along every axis that is broadcast."""
-    return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
-
-
 def is_power_of_two(factor: Floats) -> Array:
     """Where multiplying by the factor rounds nothing. That includes zero."""
     return np.asarray(np.abs(np.frexp(without_repeats(factor))[0]) <= 0.5)
+
+
+def _product_radius(_: Floats, x: Bounds, y: Bounds) -> Floats | float:
+    if y.is_exact:
+        return 0.0 if x.is_exact else x.radius * np.abs(y.centre)
+    return x.radius * np.abs(y.centre) + y.radius * (np.abs(x.centre) + x.radius)
+
+
+def _quotient_radius(quotient: Floats, x: Bounds, y: Bounds) -> Floats | float:
+    """Unbounded where the divisor may be zero."""
+    if y.is_exact:
+        return 0.0 if x.is_exact else x.radius / np.abs(y.centre)
+    return (x.radius + np.abs(quotient) * y.radius) / np.maximum(np.abs(y.centre) - y.radius, 0.0)
+
+
+def _extreme_radius(pick: np.ufunc, result: Floats, x: Bounds, y: Bounds) -> Floats:
+    low, high = (pick(x.centre + side * x.radius, y.centre + side * y.radius) for side in (-1, 1))
+    return np.asarray(np.maximum(high - result, result - low))
+
+
+def _choice_radius(_: Floats, x: Bounds, y: Bounds, condition: Bounds) -> Floats:
+    """Where the condition is unsettled, the result may be either."""
+    chosen = np.where(condition.centre, x.radius, y.radius)
+    if not np.any(condition.radius):
+        return chosen
+    either = np.abs(x.centre - y.centre) + np.where(condition.centre, y.radius, x.radius)
+    return np.where(condition.radius, np.maximum(chosen, either), chosen)
+
+
+def _unsettled(_: Floats, x: Bounds, y: Bounds) -> Floats:
+    """1 where a comparison of the two could go either way."""
+    reach = x.radius + y.radius
+    return np.asarray((np.abs(x.centre - y.centre) <= reach) & (reach > 0), np.float64)
+
+
+def _held_radius(_: Floats, x: Bounds, format: Format) -> Floats | float:
+    """An exact value that the format holds stays exact."""
+    if not np.any(x.radius) and np.array_equal(round_to(x.centre, format), x.centre):
+        return x.radius
+    reach = np.abs(x.centre) + x.radius
+    rounding = format.unit_roundoff * np.maximum(reach, format.smallest_normal)
+    return np.asarray(x.radius + np.where(reach > 0, rounding, 0.0))
+
+
+def _where(x: Floats, y: Floats, condition: Floats) -> Floats:
+    return np.where(condition, x, y)
+
+
+def _power(x: Floats, exponent: float) -> Floats:
+    return np.asarray(x**exponent)
 
 
 def _complex_product(x: Floats, real: Floats, imag: Floats) -> Floats:
@@ -81,13 +89,23 @@ def _complex_size(x: Floats, real: Floats, imag: Floats) -> Floats:
     return np.asarray(x * real + partners(x) * imag)
 
 
-def _swish(x: Floats, steepness: float = 1.0) -> Floats:
-    return np.asarray(x * (1 / (1 + np.exp(-steepness * x))))
+def _sigmoid(x: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _erfc(x: Floats) -> Floats:
+    from gemmcheck.operation.erfc import erfc  # which needs Numba
+
+    return erfc(x)
 
 
 def _gelu(x: Floats) -> Floats:
-    """hipBLASLt's tanh form, since (1 + tanh y) / 2 = 1 / (1 + exp(−2y))."""
-    return np.asarray(x * (1 / (1 + np.exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))))
+    """hipBLASLt's tanh form, since (1 + tanh y) / 2 = sigmoid(2y)."""
+    return x * _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+
+
+def _gelu_erf(x: Floats) -> Floats:
+    return x * _erfc(-x / math.sqrt(2)) / 2
 
 
 def _nan_as(infinity: float) -> Callable[[Floats], Floats]:
@@ -103,49 +121,69 @@ def _gated(
         value,
         turns=turns,
         roundings=_ACTIVATION_ROUNDINGS,
+        size=lambda _, x: x,
         without_nans=(lambda x: np.where(x == -np.inf, 0.0, x),),
         arguments=arguments,
+    )
+
+
+def _bounded(name: str, value: Callable[..., Floats], *arguments: int) -> Function:
+    """A function within ±1. Kernels work it out by adding to 1, so its error does not shrink with it."""
+    return Function(
+        name, value, roundings=_ACTIVATION_ROUNDINGS, size=lambda y, _: np.ones(y.shape), arguments=arguments
+    )
+
+
+def _wave(name: str, value: np.ufunc) -> Function:
+    """Its slope is 1 at most, and reducing a large argument costs in proportion to that."""
+    return Function(name, value, lambda _, x: x.radius, roundings=_LIBRARY_ROUNDINGS, size=lambda _, x: 1 + x)
+
+
+def _comparison(name: str, compare: np.ufunc, sign: str) -> Function:
+    """1 where it holds, and otherwise 0."""
+    return Function(
+        name, lambda x, y: compare(x, y).astype(np.float64), _unsettled, infix=f"({{}} {sign} {{}})"
     )
 
 
 _MULTIPLY = Function(
     "multiply",
     np.multiply,
+    _product_radius,
     infix="{} * {}",
-    radius=lambda x, factor: x.radius * np.abs(factor.centre),
     roundings=_SCALE_ROUNDINGS,
-    size=np.multiply,
     is_exact=lambda _, factor: is_power_of_two(factor),
     siblings={"divide": "divided instead of multiplying"},
 )
 _ADD = Function(
     "add",
     np.add,
+    lambda _, x, y: x.radius + y.radius,
     infix="({} + {})",
-    radius=lambda x, y: x.radius + y.radius,
-    roundings=_LINEAR_ROUNDINGS,
-    size=np.add,
+    roundings=LINEAR_ROUNDINGS,
+    size=lambda _, x, y: x + y,
     linear=True,
     siblings={"subtract": "was subtracted"},
 )
 
-_ROWS = (
-    Function("to_float", np.asarray, lambda x: x.radius, roundings=1, linear=True),
+_ARITHMETIC = (
+    Function("to_float", np.asarray, lambda _, x: x.radius, roundings=1, linear=True),
     # A sum times all of its factors. BLAS reads neither A nor B when alpha is 0.
     replace(
         _MULTIPLY,
         name="scale",
-        roundings=_LINEAR_ROUNDINGS,
+        size=lambda _, x, factor: x * factor,
+        roundings=LINEAR_ROUNDINGS,
         linear=True,
         without_nans=(lambda x, factor: np.where(factor == 0, 0.0, x),),
     ),
     Function(
         "complex_scale",
         _complex_product,
+        lambda _, x, real, imag: _complex_size(x.radius, np.abs(real.centre), np.abs(imag.centre)),
         infix="{} * complex({}, {})",
-        radius=lambda x, real, imag: _complex_size(x.radius, np.abs(real.centre), np.abs(imag.centre)),
-        roundings=_LINEAR_ROUNDINGS,
-        size=_complex_size,
+        roundings=LINEAR_ROUNDINGS,
+        size=lambda _, *parts: _complex_size(*parts),
         linear=True,
         paired=True,
     ),
@@ -155,20 +193,64 @@ _ROWS = (
         name="divide",
         infix="{} / {}",
         value=np.divide,
-        radius=lambda x, divisor: x.radius / np.abs(divisor.centre),
-        size=np.divide,
+        radius=_quotient_radius,
+        roundings=_LIBRARY_ROUNDINGS,
         siblings={"multiply": "multiplied instead of dividing"},
     ),
     _ADD,
     replace(_ADD, name="subtract", infix="({} - {})", value=np.subtract, siblings={"add": "was added"}),
-    Function("round", round_to),
-    Function("relu", lambda x: np.maximum(x, 0.0), without_nans=(_nan_as(-np.inf),), arguments=(0,)),
-    _gated("gelu", _gelu, lambda: (-0.7524614,), 0),
-    _gated("swish", _swish, lambda steepness=1.0: (-1.2784645 / (steepness or 1),), 0, 1),
-    Function("clamp", np.clip, without_nans=(_nan_as(-np.inf), _nan_as(np.inf)), arguments=(2,)),
+    Function("negative", np.negative, lambda _, x: x.radius, infix="-{}"),
+    Function("abs", np.abs, lambda _, x: x.radius),
+    Function("power", _power, turns=lambda _: (0.0,), roundings=_LIBRARY_ROUNDINGS),
+    Function("exp", np.exp, roundings=_LIBRARY_ROUNDINGS, size=lambda y, x: np.where(y > 0, y * (1 + x), 0)),
+    Function("log", np.log, roundings=_LIBRARY_ROUNDINGS, size=lambda y, _: 1 + np.abs(y)),
+    _bounded("erf", lambda x: 1 - _erfc(x)),
+    _wave("sin", np.sin),
+    _wave("cos", np.cos),
 )
-FUNCTIONS = {row.name: row for row in _ROWS}
-ACTIVATIONS = {name: function for name, function in FUNCTIONS.items() if function.arguments}
+_ROUNDINGS = (
+    Function("round", round_to),  # to a format, as part of the function
+    Function("hold", lambda x, _: x, _held_radius),  # in a format, to which a kernel may round or not
+    Function("rint", np.rint),
+    Function("floor", np.floor),
+    Function("ceil", np.ceil),
+    Function("trunc", np.trunc),
+)
+_CHOICES = (
+    Function("maximum", np.maximum, partial(_extreme_radius, np.maximum)),
+    Function("minimum", np.minimum, partial(_extreme_radius, np.minimum)),
+    Function("where", _where, _choice_radius),
+    _comparison("greater", np.greater, ">"),
+    _comparison("greater_equal", np.greater_equal, ">="),
+    _comparison("equal", np.equal, "=="),
+    Function("isnan", lambda x: np.isnan(x).astype(np.float64), lambda *_: 0.0),
+)
+_OF_ROWS = (
+    Function(
+        "sum", rows.row_sum, rows.sum_radius, roundings=LAMBDA, size=rows.sum_size, of_rows=True, reduces=True
+    ),
+    Function("max", rows.row_max, rows.max_radius, of_rows=True, reduces=True),
+    Function(
+        "softmax", rows.softmax, rows.softmax_radius, roundings=LAMBDA, size=rows.softmax_size, of_rows=True
+    ),
+)
+_ACTIVATIONS = (
+    Function("relu", lambda x: np.maximum(x, 0.0), without_nans=(_nan_as(-np.inf),), arguments=(0,)),
+    replace(_gated("gelu", _gelu, lambda: (-0.7524614,), 0), description="the tanh form of GELU"),
+    _gated(
+        "swish",
+        lambda x, beta=1.0: x * _sigmoid(beta * x),
+        lambda beta=1.0: (-1.2784645 / (beta or 1),),
+        0,
+        1,
+    ),
+    Function("clamp", np.clip, without_nans=(_nan_as(-np.inf), _nan_as(np.inf)), arguments=(2,)),
+    replace(_gated("gelu_erf", _gelu_erf, lambda: (-0.7517915,), 0), description="the erf form of GELU"),
+    _bounded("sigmoid", _sigmoid, 0),
+    _bounded("tanh", np.tanh, 0),
+)
+FUNCTIONS = {row.name: row for row in (*_ARITHMETIC, *_ROUNDINGS, *_CHOICES, *_OF_ROWS, *_ACTIVATIONS)}
+ACTIVATIONS = {row.name: row for row in _ACTIVATIONS}
 
 
 def require_activation(name: str | None, arguments: tuple[float, ...]) -> None:

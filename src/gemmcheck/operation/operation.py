@@ -20,6 +20,8 @@ class Operation:
     output_shape: tuple[int, ...]  # as the user sees an output
     is_complex: bool = False
     ignored_c: Constant | None = None  # a C that beta = 0 leaves out, for the diagnosis
+    # If the user's output is rearranged: for each of its elements, the flat place in an `output_shape`.
+    layout: Array | None = None
 
     @property
     def a(self) -> Operand:
@@ -40,6 +42,21 @@ class Operation:
 
     def epilogue(self, output: str = "d") -> Epilogue:
         return Epilogue(self.outputs[output])
+
+    def from_user(self, d: Array) -> Array:
+        """A rearranged output in `output_shape`."""
+        if self.layout is None:
+            return d
+        ordered = np.empty(d.size, d.dtype)
+        ordered[self.layout] = d
+        return ordered.reshape(self.output_shape)
+
+    def indices_of(self, points: tuple[Array, ...]) -> list[tuple[int, ...]]:
+        """The user's indices of some elements of [batch, m, n]."""
+        flat = np.ravel_multi_index(points, self.shape) // (2 if self.is_complex else 1)
+        if self.layout is None:
+            return list(map(tuple, np.transpose(np.unravel_index(flat, self.output_shape)).tolist()))
+        return [tuple(np.argwhere(self.layout == place)[0].tolist()) for place in flat]
 
     def flatten(self, d: Array) -> Array:
         """An output as the user sees it, as [batch, m, n]."""

@@ -1,0 +1,256 @@
+"""The edits of a traced graph that may reproduce a wrong output. Each changes every call from one place."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.formats.catalog import FORMATS, Array, Format
+from gemmcheck.operation.functions import ACTIVATIONS, FUNCTIONS
+from gemmcheck.operation.graph import Constant, Edit, Matmul, Move, Node, Step, edited, is_step, step
+from gemmcheck.operation.moves import constant, viewed
+from gemmcheck.operation.precision import held_in
+from gemmcheck.operation.source import Source
+from gemmcheck.verdicts import Verdict
+
+_TILES = (16, 32, 64, 128, 256)
+_TORCH_NAMES = {"bf16": "bfloat16", "f16": "float16"}
+_Change = tuple[str, Callable[[Any], Node]]  # a claim, with {} for the place, and what becomes of each node
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: str
+    claim: str
+    edit: Edit
+    verdict: Verdict = "likely_bug"
+
+
+def faults(nodes: list[Node]) -> Iterator[Candidate]:
+    """Mistakes in the function that a kernel computes. `nodes` are the graph's, each after its inputs."""
+    for loop in loops(nodes):
+        for node in (node for node in loop if isinstance(node, Move)):
+            claim = f"{node.source} was left out where {turn_of(node, loop)}"
+            yield Candidate("scale", claim, {node: lambda move: move.inputs[0]})
+    steps = [node for node in nodes if isinstance(node, Step) and not is_step(node, "hold")]
+    for group in reversed(grouped(steps, lambda node: (node.source, node.function.name))):
+        for kind, changes in (("scale", _of_step(group[0])), ("mask", _of_mask(group[0]))):
+            for claim, change in changes:
+                yield Candidate(kind, claim.format(group[0].source), dict.fromkeys(group, change))
+    products = [node for node in nodes if isinstance(node, Matmul)]
+    for same_k in grouped(products, lambda node: node.inputs[0].shape[2]):
+        places = grouped(same_k, lambda node: node.source)
+        for chosen in [same_k, *places] if len(places) > 1 else [same_k]:
+            yield from _missing_tails(chosen)
+    yield from _other_heads(products)
+
+
+def roundings(nodes: list[Node], function: str) -> Iterator[Candidate]:
+    """Roundings that the graph does not have: exact ones with `round`, or merely their bounds with `hold`."""
+    held = {node.inputs[0] for node in nodes if is_step(node, "hold", "round")}
+    wide = [x for x in nodes if isinstance(x, Step | Matmul) and x not in held and _is_arithmetic(x)]
+    products = [x for x in nodes if isinstance(x, Matmul)]
+    for name, dtype in _TORCH_NAMES.items():
+        rounded = partial(step, function, parameters=(FORMATS[name],))
+        cast = f"if that is meant, add .to(torch.{dtype})"
+        for group in [products, *grouped(products, lambda node: node.source)][: 1 + 2 * (len(products) > 1)]:
+            if any(format.bits > 16 for node in group for format in node.formats):
+                place = group[0].source if len({node.source for node in group}) == 1 else "every product"
+                claim = f"the operands of {place} were rounded to {name}; {cast} to them"
+                yield _cheaper("input_precision", claim, group, partial(_with_operands, rounded))
+        for group in grouped(wide, lambda node: node.source and replace(node.source, role="")):
+            # Only a call's last node is a value that the reference can cast.
+            last = list({node.source and node.source.call: node for node in group}.values())
+            claim = (
+                f"the result of {last[0].source and replace(last[0].source, role='')} was rounded to {name}"
+            )
+            yield _cheaper("output_rounding", f"{claim}; {cast} after it", last, rounded)
+        claim = f"every step was rounded to {name}; if that is meant, compute the reference in torch.{dtype}"
+        yield _cheaper(
+            "output_rounding", claim, {(x.source and x.source.call): x for x in wide}.values(), rounded
+        )
+    if function == "round":
+        for mode in ("toward_zero", "nearest"):
+            claim = (
+                'the operands of every product were converted to tf32; if that is meant, pass compute="tf32"'
+            )
+            converted = partial(step, function, parameters=(FORMATS["tf32"], mode))
+            singles = [node for node in products if node.formats[0].name == "f32"]
+            yield _cheaper("input_precision", claim, singles, partial(_with_operands, converted))
+
+
+def loops(nodes: list[Node]) -> list[list[Matmul | Move]]:
+    """The products and writes that one place in the reference made several times, the latest place first."""
+    made = [
+        node
+        for node in nodes
+        if isinstance(node, Matmul) or (isinstance(node, Move) and len(node.inputs) > 1)
+    ]
+    groups = grouped((node for node in made if node.source), lambda node: (node.source, type(node)))
+    return [group for group in reversed(groups) if len(group) > 1]
+
+
+def turn_of(node: Matmul | Move, loop: list[Matmul | Move]) -> str:
+    """Which of a loop's turns made the node, by the loop's own counter if it has one, as in "e = 3"."""
+    counters = [(each.source or Source("")).counters for each in loop]
+    own = counters[loop.index(node)]
+    telling = [name for name in own if len({each.get(name) for each in counters}) == len(loop)]
+    return (
+        f"{telling[0]} = {own[telling[0]]}"
+        if telling
+        else f"it is called for the {loop.index(node) + 1}. time"
+    )
+
+
+def grouped(nodes: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[key(node)].append(node)
+    return list(groups.values())
+
+
+def _cheaper(kind: str, claim: str, nodes: Iterable[Node], change: Callable[[Any], Node]) -> Candidate:
+    return Candidate(kind, claim, dict.fromkeys(nodes, change), "suspicious")
+
+
+def _is_arithmetic(node: Step | Matmul) -> bool:
+    return isinstance(node, Matmul) or bool(node.function.roundings)
+
+
+def _with_operands(change: Callable[[Node], Node], node: Matmul) -> Node:
+    def is_narrow(format: Format | None) -> bool:
+        return format is not None and format.bits <= 16
+
+    return replace(node, inputs=tuple(x if is_narrow(held_in(x)) else change(x) for x in node.inputs))
+
+
+def _under_holds(node: Node) -> Node:
+    while is_step(node, "hold") or (
+        isinstance(node, Move) and node.by_rows and node.inputs[0].shape == node.shape
+    ):
+        node = node.inputs[0]
+    return node
+
+
+def _of_step(node: Step) -> Iterator[_Change]:
+    function, inputs = node.function, node.inputs
+    if function.name == "softmax":
+        yield (
+            "{} was not divided by its sum",
+            lambda n: step("exp", step("subtract", n.inputs[0], step("max", n.inputs[0]))),
+        )
+        yield (
+            "{} used powers of 2, not of e",
+            lambda n: n.on(step("multiply", n.inputs[0], constant(math.log(2)))),
+        )
+    if function.of_rows or function.name == "where":
+        return
+    for index in (index for index, x in enumerate(inputs) if x.shape == node.shape and x.inputs):
+        claim = "{} was left out" if index == 0 else "{} gave just its second operand"
+        yield claim, lambda n, index=index: n.inputs[index]  # type: ignore[misc]
+    if len(inputs) == 2 and inputs[0].shape == node.shape:
+        yield "{} was applied twice", lambda n: n.on(n)
+    for sibling, words in function.siblings.items():
+        yield f"{{}} {words}", partial(replace, function=FUNCTIONS[sibling])
+    for name, other in ACTIVATIONS.items() if function.arguments else ():
+        if other is not function and 0 in other.arguments:
+            yield f"{other.title} was applied in place of {{}}", lambda n, name=name: step(name, n.inputs[0])  # type: ignore[misc]
+    earlier = _under_holds(inputs[0])
+    if isinstance(earlier, Step) and not earlier.function.of_rows and earlier.inputs[0].shape == node.shape:
+        yield f"{{}} came before {_literal(earlier.source)}, not after it", _exchanged
+        if node.multiplies and earlier.function.arguments and inputs[1].shape == node.shape:
+            yield f"{_literal(earlier.source)} was applied to the other factor of {{}}", _other_gate
+    if len(inputs) == 2 and len(node.shape) > 1 and 1 < math.prod(inputs[1].shape) in node.shape[-2:]:
+        yield "the vector in {} was indexed along the wrong axis", _other_axis
+
+
+def _literal(source: Source | None) -> str:
+    return str(source).replace("{", "{{").replace("}", "}}")
+
+
+def _exchanged(node: Step) -> Node:
+    """The roundings between the two steps stay between them."""
+    earlier: Any = _under_holds(node.inputs[0])
+    return earlier.on(edited(node.inputs[0], {earlier: lambda _: node.on(earlier.inputs[0])}))  # type: ignore[no-any-return]
+
+
+def _other_gate(node: Step) -> Node:
+    gate: Any = _under_holds(node.inputs[0])
+    gated = edited(node.inputs[0], {gate: lambda _: gate.on(node.inputs[1])})
+    return replace(node, inputs=(gated, gate.inputs[0]))
+
+
+def _other_axis(node: Step) -> Node:
+    vector, (m, n) = node.inputs[1], node.shape[-2:]
+    shape = (1, n) if vector.shape[-1] == 1 else (m, 1)
+    return replace(node, inputs=(node.inputs[0], viewed(vector, lambda x: np.resize(x, shape))))
+
+
+def _of_mask(node: Step) -> Iterator[_Change]:
+    """A mask is a choice by data, or the addition of data that is hugely negative in places."""
+    data = node.inputs[-1]
+    if is_step(node, "where"):
+        yield "{} was left out", lambda n: n.inputs[0] if n.inputs[0].inputs else n.inputs[1]
+    if not (isinstance(data, Constant) and len(data.shape) > 1 and is_step(node, "where", "add")):
+        return
+    if is_step(node, "add") and not data.values[..., -1].min(initial=0) < -1e4:
+        return
+    queries, keys = data.shape[-2:]
+    shifts = {1: "one key too late", -1: "one key too early"}
+    if queries != keys:
+        shifts |= {keys - queries: "from the bottom right corner", queries - keys: "from the top left corner"}
+    for shift, words in shifts.items():
+        yield f"{{}} was drawn {words}", partial(_shifted_mask, shift)
+    if is_step(node, "where") and data.values.dtype == bool:
+        for widen, words in ((np.logical_or, "few"), (np.logical_and, "many")):
+            visible_is_true = bool(node.inputs[0].inputs)
+            pick = widen if visible_is_true else (np.logical_and if widen is np.logical_or else np.logical_or)
+            for shift in (1, -1):
+                yield f"{{}} hid one key too {words} at one edge", partial(_shifted_mask, shift, combine=pick)
+
+
+def _shifted_mask(shift: int, node: Step, combine: Callable[..., Array] | None = None) -> Node:
+    """Moved along its diagonals' normal. What comes in at an edge continues its neighbour's diagonal."""
+
+    def shifted(mask: Array) -> Array:
+        queries, keys = mask.shape[-2:]
+        rows, columns = np.arange(queries)[:, None], np.arange(keys) - shift
+        inside = columns.clip(0, keys - 1)
+        moved = mask[..., (rows + inside - columns).clip(0, queries - 1), inside]
+        return combine(mask, moved) if combine else moved
+
+    return replace(node, inputs=(*node.inputs[:-1], viewed(node.inputs[-1], shifted)))
+
+
+def _missing_tails(products: list[Matmul]) -> Iterator[Candidate]:
+    k = products[0].inputs[0].shape[2]
+    sources = " and ".join(map(str, dict.fromkeys(node.source for node in products)))
+
+    def without(start: int, node: Matmul) -> Node:
+        a, b = node.inputs
+        return replace(node, inputs=(step("where", a, constant(0.0), constant(np.arange(k) < start)), b))
+
+    for start in dict.fromkeys(end for tile in _TILES if (end := (k - 1) // tile * tile) > 0):
+        claim = f"k = {start}-{k - 1} is missing from {sources}"
+        yield Candidate("k_range", claim, dict.fromkeys(products, partial(without, start)))
+
+
+def _other_heads(products: list[Matmul]) -> Iterator[Candidate]:
+    """Where runs of batches share their second operand, as query heads share a key head."""
+    shared = [node for node in products if isinstance(node.inputs[1], Constant) and node.shape[0] > 1]
+    if not shared or not isinstance(first := shared[0].inputs[1], Constant):
+        return
+    batch = first.shape[0]
+    run = next((i for i in range(1, batch) if not np.array_equal(first.values[i], first.values[0])), batch)
+    for heads in (h for h in range(2 * run, batch + 1, run) if run > 1 and batch % h == 0):
+        index = np.arange(batch) // heads * heads + np.arange(batch) % (heads // run) * run
+
+        def regrouped(node: Matmul, index: Array = index) -> Node:
+            return replace(node, inputs=(node.inputs[0], viewed(node.inputs[1], lambda x: x[index])))
+
+        claim = f"query head h read key and value head h % {heads // run}, not h // {run}"
+        yield Candidate("permutation", claim, {node: regrouped for node in shared if node.shape[0] == batch})

@@ -1,0 +1,202 @@
+"""From a traced graph and an output to a verdict."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.devices.device import Device
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format, format_of
+from gemmcheck.formats.rounding import spacing
+from gemmcheck.judge.judging import WORST_KEPT, Judge, blind_spots, metrics_of
+from gemmcheck.judge.result import Mismatch, Result
+from gemmcheck.limits.compare import Sharpness, compare, sharpness_of
+from gemmcheck.limits.graph_bounds import GraphBounds
+from gemmcheck.limits.limits import Interval
+from gemmcheck.limits.replay import furthest_out
+from gemmcheck.matrix_units.compute import require_compute_fits
+from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_for
+from gemmcheck.operation.graph import Constant, Matmul, Node, walk
+from gemmcheck.operation.lowering import only_chain, stored_product
+from gemmcheck.operation.precision import before_last_rounding
+from gemmcheck.verdicts import Cause, worst
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output of a graph."""
+
+    node: Node
+    values: Array | None = None  # as the reference itself computed them
+    shift: Floats | None = None  # how far a choice that the bounds leave open moves each of them
+    open_choice: str = ""  # in words
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """An output's limits in one format. Elements that cannot be judged are 0 ± 0."""
+
+    root: Node
+    interval: Interval
+    sharpness: Sharpness
+    judged: Array | bool
+    unchecked: tuple[Cause, ...]
+
+
+class GraphJudge:
+    """Judges any number of outputs of one graph. A graph that is a GEMM is judged as one."""
+
+    def __init__(self, roots: list[Node], device: Device | None, **declared: Any) -> None:
+        products = [node for node in walk(roots) if isinstance(node, Matmul)]
+        self._device, self._declared = device, declared
+        self._arithmetic = cache(self._arithmetic_for)
+        compute = declared.get("compute")
+        if products and not any(self._compute_of(node) == compute for node in products if compute):
+            require_compute_fits(compute, *(format.name for format in products[0].formats))
+        doubles = any(format.name == "f64" for node in products for format in node.formats)
+        self.bounds = GraphBounds(FORMATS["f64" if doubles else "f32"], self._arithmetic_of)
+        self._arithmetics = list(dict.fromkeys(map(self._arithmetic_of, products)))
+        self._prepared: dict[tuple[Node, Format], Judge | _Limits] = {}
+
+    def judge(self, expected: Expected, d: Array) -> Result:
+        format = format_of(d.dtype)
+        if format.kind in ("scale", "complex"):
+            raise InputError(f"d cannot be {d.dtype}, since the reference gives real numbers")
+        if (expected.node, format) not in self._prepared:
+            root = before_last_rounding(expected.node, format)
+            gemm = self._gemm_judge(root) if expected.shift is None else None
+            self._prepared[expected.node, format] = gemm or self._limits(expected, root, format)
+        prepared = self._prepared[expected.node, format]
+        if isinstance(prepared, Judge):
+            return prepared.judge(prepared.limits.operation.from_user(d))
+        return self._compared(prepared, d, format)
+
+    def _compute_of(self, node: Matmul) -> str | None:
+        """The declared mode if it applies to this product's formats, or else the reference's own."""
+        try:
+            require_compute_fits(self._declared.get("compute"), *(format.name for format in node.formats))
+        except InputError:
+            return node.compute
+        return self._declared.get("compute") or node.compute
+
+    def _arithmetic_of(self, node: Matmul) -> Arithmetic:
+        return self._arithmetic(node.formats, self._compute_of(node))
+
+    def _arithmetic_for(self, formats: tuple[Format, ...], compute: str | None) -> Arithmetic:
+        return arithmetic_for(formats, None, self._device, compute, self._declared.get("reduction"))
+
+    def _gemm_judge(self, root: Node) -> Judge | None:
+        chain = only_chain(root)
+        stored = chain and math.prod(root.shape) and stored_product(chain.product)
+        if not (chain and stored):
+            return None
+        operation = chain.operation(*stored, lambda node: self.bounds.of([node])[0])
+        declared: dict[str, Any] = self._declared | {"compute": self._compute_of(chain.product)}
+        return Judge(operation, self._device, **declared)
+
+    def _limits(self, expected: Expected, root: Node, format: Format) -> _Limits:
+        (bounds,) = self.bounds.of([root], format)
+        shape = (1, math.prod(root.shape[:-1]), root.shape[-1] if root.shape else 1)
+        centre, radius = (np.array(np.broadcast_to(x, root.shape), order="C").reshape(shape) for x in bounds)
+        unchecked, unbounded = [], np.isfinite(centre) & ~(radius < np.inf)
+        skipped = unbounded.copy()
+        if any(isinstance(node, Constant) and node.name == "unspecified" for node in walk([root])):
+            skipped |= np.isnan(centre)
+        if expected.shift is not None:
+            shift = expected.shift.reshape(shape)
+            with np.errstate(all="ignore"):
+                moved = (shift > 2 * (radius + spacing(centre, format))).any(axis=2, keepdims=True) & ~skipped
+            radius += shift
+            skipped |= moved
+            unchecked += _unchecked("choice", moved, root, f"depend on {expected.open_choice}")
+        cause = "have no limit, since a divisor may be zero, a mask may go either way, or a sum may overflow"
+        unchecked += _unchecked("unbounded", unbounded, root, cause)
+        centre[skipped] = radius[skipped | ~np.isfinite(centre)] = 0
+        overflows = np.zeros(shape, bool)
+        if expected.values is not None and expected.values.dtype.kind != "b":
+            overflows = ~np.isfinite(expected.values).reshape(shape) & np.isfinite(centre)
+        interval = Interval(centre, radius, overflows)
+        judged = ~skipped.reshape(root.shape) if skipped.any() else True
+        return _Limits(root, interval, sharpness_of(interval, format), judged, (*unchecked,))
+
+    def _compared(self, limits: _Limits, d: Array, format: Format) -> Result:
+        interval, sharpness = limits.interval, limits.sharpness
+        d = d if limits.judged is True else np.where(limits.judged, d, np.zeros((), d.dtype))
+        comparison = compare(d.reshape(interval.centre.shape), interval, format, sharpness.unit)
+        metrics = metrics_of(comparison, sharpness)
+        metrics["elements"] = int(np.count_nonzero(np.broadcast_to(limits.judged, d.shape)))
+        ratios, centre = comparison.ratios.reshape(d.shape), interval.centre.reshape(d.shape)
+        if comparison.mismatches:
+            from gemmcheck.diagnosis.graph_search import GraphFailure, diagnose_graph
+
+            causes = diagnose_graph(
+                GraphFailure(limits.root, d, format, centre, ratios > 1, limits.judged, self.bounds)
+            )
+        else:
+            causes = blind_spots(comparison, sharpness, d.size, format) or _too_wide(sharpness)
+            if d.size and not (metrics["elements"] or limits.unchecked):
+                causes = [
+                    Cause("blind", "the test is blind: the reference never writes its output", "unknown")
+                ]
+        causes += limits.unchecked
+        places = np.ravel_multi_index(furthest_out(comparison.ratios, WORST_KEPT), comparison.ratios.shape)
+        found = partial(_mismatch, d, centre, interval.radius, ratios)
+        return Result(
+            verdict=worst(cause.verdict for cause in causes) if causes else "expected",
+            causes=(*causes,),
+            metrics=metrics,
+            arithmetic="; ".join(map(str, self._arithmetics)),
+            model_assumed=any(arithmetic.assumed for arithmetic in self._arithmetics),
+            worst=tuple(map(found, places)),
+            ratios=ratios,
+        )
+
+
+def merged(results: Mapping[str, Result]) -> Result:
+    """One result for several outputs: the worst one's, with every output's causes and elements."""
+    if len(results) == 1:
+        return next(iter(results.values()))
+    verdict = worst(result.verdict for result in results.values())
+    shown = max(results.values(), key=lambda x: (x.verdict == verdict, x.metrics["error_over_limit"]))
+    causes = [
+        replace(cause, sentence=f"output {name}: {cause}")
+        for name, result in results.items()
+        for cause in result.causes
+    ]
+    totals = {
+        name: sum(result.metrics[name] for result in results.values()) for name in ("elements", "mismatches")
+    }
+    ordered = sorted(causes, key=lambda cause: cause.verdict != verdict)
+    return replace(shown, causes=(*ordered,), metrics=shown.metrics | totals)
+
+
+def _unchecked(kind: str, mask: Array, root: Node, why: str) -> list[Cause]:
+    from gemmcheck.diagnosis.indices import indices_of
+
+    if not mask.any():
+        return []
+    return [Cause(kind, f"not judged: {indices_of(mask.reshape(root.shape))}, which {why}", "unknown")]
+
+
+def _too_wide(sharpness: Sharpness) -> list[Cause]:
+    """Through a coarse quantisation, limits can grow as large as the output."""
+    if 2 * sharpness.zero_fails >= sharpness.nonzero or sharpness.detectable_rel < 0.5:
+        return []
+    share = f"{1 - sharpness.zero_fails / sharpness.nonzero:.0%}"
+    advice = "check each stage by itself, from the kernel's own intermediate"
+    return [
+        Cause(
+            "blind", f"the test is blind: a zero would pass for {share} of the elements; {advice}", "unknown"
+        )
+    ]
+
+
+def _mismatch(d: Array, centre: Floats, radius: Floats, ratios: Array, place: int) -> Mismatch:
+    index = tuple(map(int, np.unravel_index(place, d.shape)))
+    return Mismatch(
+        index, float(d[index]), float(centre[index]), float(radius.flat[place]), float(ratios[index])
+    )

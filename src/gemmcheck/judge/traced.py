@@ -1,0 +1,84 @@
+"""Judging outputs against a PyTorch function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.devices.device import Device
+from gemmcheck.errors import InputError
+from gemmcheck.formats.arrays import as_array
+from gemmcheck.formats.catalog import Floats
+from gemmcheck.judge.graph_judge import Expected, GraphJudge, merged
+from gemmcheck.judge.result import Result
+from gemmcheck.pytorch.tracer import Trace, named_tensors, trace
+
+
+class TracedJudge:
+    """Runs the reference when it is made, and keeps its own copy of all that the reference read."""
+
+    def __init__(self, reference: Callable[[], Any], device: Device | None, **declared: Any) -> None:
+        traced = trace(reference)
+        if not traced.has_product:
+            raise InputError(
+                "the reference computes no matrix product, so nothing says how far a kernel may be from it;"
+                " put the whole computation inside it, as in `lambda: x @ w.T`"
+            )
+        roots = [
+            *(output.node for output in traced.outputs.values()),
+            *(choice.node for choice in traced.choices),
+        ]
+        self._judge = GraphJudge(roots, device, **declared)
+        shifts, words = self._open_choices(reference, traced)
+        self._expected = {
+            name: Expected(output.node, output.values, shifts.get(name), words)
+            for name, output in traced.outputs.items()
+        }
+
+    def judge(self, d: Any) -> Result:
+        """`d` is a tensor, or has the reference's own structure of tensors."""
+        given = {name: as_array(x) for name, x in named_tensors(d).items()}
+        if given.keys() != self._expected.keys():
+            raise InputError(
+                f"d is {_structure(given)}, but the reference returns {_structure(self._expected)}"
+            )
+        for name, array in given.items():
+            if array.shape != (shape := self._expected[name].node.shape):
+                raise InputError(f"d{name} is {list(array.shape)}, but the reference gives {list(shape)}")
+        whole = {
+            name: x.astype(np.int32) if x.dtype.name in ("bool", "uint8", "int16", "int64") else x
+            for name, x in given.items()
+        }
+        return merged({name: self._judge.judge(self._expected[name], array) for name, array in whole.items()})
+
+    def _open_choices(self, reference: Callable[[], Any], traced: Trace) -> tuple[dict[str, Floats], str]:
+        """How far each output moves if open choices go otherwise, and those choices in words."""
+        bounds = self._judge.bounds.of([choice.node for choice in traced.choices])
+        open_ones = {
+            number: (choice, own)
+            for number, (choice, own) in enumerate(zip(traced.choices, bounds, strict=True))
+            if np.any(own.radius) and not choice.is_settled(own)
+        }
+        shifts: dict[str, Floats] = {}
+        for way in (0, 1) if open_ones else ():
+            again = trace(
+                reference, {number: choice.pushed(own, way) for number, (choice, own) in open_ones.items()}
+            )
+            for name, output in traced.outputs.items():
+                other = again.outputs[name].values
+                with np.errstate(invalid="ignore"):
+                    moved = (
+                        np.abs(other.astype(np.float64) - output.values)
+                        if other.shape == output.values.shape
+                        else np.inf
+                    )
+                shifts[name] = np.fmax(shifts.get(name, np.zeros(output.values.shape)), moved)
+        sources = " and ".join(dict.fromkeys(str(choice.source) for choice, _ in open_ones.values()))
+        return (
+            shifts,
+            f"{sources}, which rounding could decide either way; pass in the kernel's own choice",
+        )
+
+
+def _structure(outputs: dict[str, Any]) -> str:
+    return "one tensor" if [*outputs] == [""] else f"the tensors {', '.join(outputs)}"

@@ -1,0 +1,282 @@
+"""Bounds on every element of any graph's node, worked out a run of rows at a time.
+
+A node is kept whole only if something needs it so. The others are streamed: each run of their rows is made
+when its consumer's is, which keeps attention's scores out of memory and elementwise steps in cache.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.jit import in_threads
+from gemmcheck.limits.limits import Limits
+from gemmcheck.limits.product_bounds import product_limits
+from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.function import Bounds
+from gemmcheck.operation.functions import LAMBDA
+from gemmcheck.operation.graph import Constant, Matmul, Move, Node, Shape, Step, is_step, walk
+from gemmcheck.tiling import spans
+
+_LARGE = 2**23  # elements, beyond which a node is streamed even if it is a product or has several consumers
+_IN_CACHE, _FOR_A_PRODUCT = 2**15, 2**20  # elements in a run of rows
+_FEWEST_PRODUCT_ROWS = 128
+_NODE_WORK, _PRODUCT_WORK, _MULTIPLY_ADD_WORK = 5e3, 2e5, 1 / 300
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A node's bounds, short of the roundings of a sum that may yet gain terms, in any order."""
+
+    centre: Array  # an exact one may have any type
+    radius: Floats | float = 0.0
+    gross: Floats | None = None  # the sum of the terms' magnitudes
+    terms: Floats | None = None  # how many are not zero
+    format: Format | None = None
+
+    def map(self, change: Callable[[Array], Array]) -> "_Value":
+        arrays: dict[str, Any] = {
+            name: change(x) for name, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
+        return replace(self, **arrays)
+
+    def bounds(self, but_for_last: Format | None = None) -> Bounds:
+        """With those roundings or, if they are to the given format, with all but the last."""
+        if self.format is None or self.gross is None or self.terms is None:
+            return Bounds(self.centre, self.radius)
+        roundings = np.maximum(self.terms - (2 if self.format == but_for_last else 1), 0)
+        size = np.maximum(self.gross + self.radius, self.format.smallest_normal)
+        return Bounds(self.centre, self.radius + roundings * self.format.unit_roundoff * size)
+
+
+@dataclass
+class GraphBounds:
+    """How a kernel is taken to work out a graph."""
+
+    register: Format  # in which it rounds elementwise steps
+    arithmetic_of: Callable[[Matmul], Arithmetic]
+    # If given, whole nodes are kept here for graphs that share them. Otherwise each goes after its last use.
+    kept: dict[Node, _Value] | None = None
+    work: float = 0.0  # so far, in the time of one element's step
+
+    def of(
+        self, roots: Sequence[Node], output: Format | None = None, rows: slice | None = None
+    ) -> list[Bounds]:
+        """Each root's bounds before a last rounding to `output`; or only these rows, as [rows, columns]."""
+        values = {} if self.kept is None else self.kept
+        order = walk(roots, values)
+        streamed = _streamed(order, roots, eagerly=rows is not None)
+        regions = {
+            node: walk([node], _Outside(node, streamed))
+            for node in order
+            if node not in streamed and not (rows and node in roots and _has_rows(node))
+        }
+        uses = Counter(other for region in regions.values() for other in _frontier(region))
+        with np.errstate(all="ignore"):
+            for node, region in regions.items():
+                values[node] = self._whole(region, values)
+                for other in _frontier(region):
+                    uses[other] -= 1
+                    if not (uses[other] or other in roots or rows or self.kept is not None):
+                        del values[other]
+            found = [
+                values[root] if rows is None else self._some_rows(root, streamed, values, rows)
+                for root in roots
+            ]
+            return [_widened(value.bounds(output)) for value in found]
+
+    def limits_of(self, node: Matmul, a: Bounds, b: Bounds) -> Limits:
+        """The limits of some of a product's rows, from those of its operands."""
+        self.work += _PRODUCT_WORK + b.centre.size + a.centre.size * b.centre.shape[1] * _MULTIPLY_ADD_WORK
+        return product_limits(a, b, node.formats, self.arithmetic_of(node))
+
+    def _some_rows(self, root: Node, streamed: set[Node], values: dict[Node, _Value], rows: slice) -> _Value:
+        if root in values:
+            return _rows_of(values[root], root.shape, rows)
+        return self._run(walk([root], _Outside(root, streamed)), values, rows)
+
+    def _whole(self, region: list[Node], values: dict[Node, _Value]) -> _Value:
+        """The last of the region's nodes. The others are streamed."""
+        node = region[-1]
+        if isinstance(node, Constant):
+            return _Value(node.values)
+        if not _has_rows(node):
+            assert isinstance(node, Move)
+            self.work += _NODE_WORK + math.prod(node.shape)
+            return _moved(node, [values[other] for other in node.inputs])
+        count, columns = _as_rows(node.shape)
+        if not count * columns:
+            return _Value(np.zeros(node.shape))
+        widest = max(_as_rows(other.shape)[1] for each in region for other in (each, *each.inputs))
+        if not any(isinstance(each, Matmul) for each in region):
+            length = max(1, _IN_CACHE // widest)
+        else:
+            length = count if len(region) == 1 else max(_FEWEST_PRODUCT_ROWS, _FOR_A_PRODUCT // widest)
+        runs = in_threads(lambda rows: self._run(region, values, rows), spans(count, length))
+        return _stacked(runs).map(lambda x: x.reshape(node.shape))
+
+    def _run(self, region: list[Node], values: dict[Node, _Value], rows: slice) -> _Value:
+        """Some rows of the last of the region's nodes, as [rows, columns]."""
+        made: dict[Node, _Value] = {}
+        for node in region:
+            if isinstance(node, Matmul):
+                a, b = node.inputs
+                left = made[a] if a in made else _rows_of(values[a], a.shape, rows)
+                made[node] = self._multiplied(node, left, values[b], rows)
+            else:
+                inputs = [
+                    made[x] if x in made else _rows_of(values[x], node.shape, rows) for x in node.inputs
+                ]
+                assert isinstance(node, Step | Move)
+                made[node] = self._stepped(node, inputs) if isinstance(node, Step) else _moved(node, inputs)
+            shape = (rows.stop - rows.start, _as_rows(node.shape)[1])
+            made[node] = made[node].map(lambda x: np.broadcast_to(x, shape))  # noqa: B023
+            self.work += _NODE_WORK + math.prod(shape)
+        return made[region[-1]]
+
+    def _stepped(self, step: Step, values: list[_Value]) -> _Value:
+        function, inputs = step.function, [_widened(value.bounds()) for value in values]
+        centre, radius = function.carry(inputs, step.parameters)
+        if function.roundings:
+            size = function.size(centre, *(np.abs(x.centre) for x in inputs))
+            if inputs[-1].is_exact and np.all(function.is_exact(*(x.centre for x in inputs))):
+                size = np.where(size < self.register.smallest_normal, size, 0.0)
+            # What underflows in a register is granted too, wherever there is anything to round.
+            size = np.where(size > 0, size + 2 * self.register.smallest_normal, 0.0)
+            radius = (
+                radius + (function.roundings + _start_roundings(step)) * self.register.unit_roundoff * size
+            )
+        if not isinstance(radius, float) and (infinite := np.isinf(centre)).any():
+            radius = np.where(infinite, 0.0, radius)
+        return _Value(centre, radius)
+
+    def _multiplied(self, node: Matmul, a: _Value, b: _Value, rows: slice) -> _Value:
+        parts = []
+        for batches, own in _batches_of(rows, node.shape[1]):
+            shape = (batches.stop - batches.start, -1, node.inputs[0].shape[2])
+            shape = (shape[0], (own.stop - own.start) // shape[0], shape[2])
+            left = a.map(lambda x: x[own].reshape(shape))  # noqa: B023
+            interval = self.limits_of(node, left.bounds(), b.map(lambda x: x[batches]).bounds()).everywhere  # noqa: B023
+            radius = np.where(interval.may_overflow, np.inf, interval.radius)
+            parts.append(_Value(interval.centre, radius).map(lambda x: x.reshape(-1, node.shape[2])))
+        return _stacked(parts)
+
+
+@dataclass(frozen=True)
+class _Outside:
+    """Contains every node but one and those that are streamed."""
+
+    node: Node
+    streamed: set[Node]
+
+    def __contains__(self, other: object) -> bool:
+        return other is not self.node and other not in self.streamed
+
+
+def _streamed(order: list[Node], roots: Sequence[Node], eagerly: bool) -> set[Node]:
+    consumers = defaultdict(set)
+    for node in order:
+        for other in node.inputs:
+            consumers[other].add(node)
+    return {
+        node
+        for node in order
+        if node not in roots and _has_rows(node) and all(_takes_rows(x, node) for x in consumers[node])
+        if eagerly
+        or math.prod(node.shape) > _LARGE
+        or (not any(isinstance(x, Matmul) for x in (node, *consumers[node])) and len(consumers[node]) == 1)
+    }
+
+
+def _has_rows(node: Node) -> bool:
+    """Whether a run of its rows can be made by itself."""
+    return isinstance(node, Step | Matmul) or (isinstance(node, Move) and node.by_rows)
+
+
+def _takes_rows(consumer: Node, node: Node) -> bool:
+    """Whether a run of the consumer's rows needs just the same run of the node's."""
+    if isinstance(consumer, Matmul):
+        return node is not consumer.inputs[1]
+    return _has_rows(consumer) and _as_rows(consumer.shape)[0] == _as_rows(node.shape)[0]
+
+
+def _frontier(region: list[Node]) -> set[Node]:
+    """The whole nodes that a region reads."""
+    return {other for node in region for other in node.inputs}.difference(region)
+
+
+def _as_rows(shape: Shape) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1] if shape else 1
+
+
+def _rows_of(value: _Value, consumer: Shape, rows: slice) -> _Value:
+    """Those of a whole value that a run of its consumer's rows needs, or its only row."""
+
+    def picked(x: Array) -> Array:
+        count, columns = _as_rows(x.shape)
+        if count == 1:
+            return x.reshape(1, columns)
+        lead = x.shape[:-1] if count == _as_rows(consumer)[0] else consumer[:-1]
+        spread = np.broadcast_to(x, (*lead, columns))
+        if spread.flags.c_contiguous or math.prod(lead[:-1]) == 1:
+            return spread.reshape(math.prod(lead), columns)[rows]
+        return np.asarray(spread[np.unravel_index(np.arange(rows.start, rows.stop), lead)])
+
+    return value.map(picked)
+
+
+def _batches_of(rows: slice, m: int) -> list[tuple[slice, slice]]:
+    """A run of rows as the end of one batch, whole batches and the start of another, with their rows."""
+    first, last = min(-(-rows.start // m) * m, rows.stop), max(rows.stop // m * m, rows.start)
+    cuts = sorted({rows.start, first, max(first, last), rows.stop})
+    return [
+        (slice(start // m, -(-stop // m)), slice(start - rows.start, stop - rows.start))
+        for start, stop in pairwise(cuts)
+    ]
+
+
+def _stacked(runs: list[_Value]) -> _Value:
+    if len(runs) == 1:
+        return runs[0]
+    names = {name for run in runs for name, x in vars(run).items() if isinstance(x, np.ndarray)}
+    arrays = {name: [np.broadcast_to(getattr(run, name), run.centre.shape) for run in runs] for name in names}
+    joined: dict[str, Any] = {name: np.concatenate(parts) for name, parts in arrays.items()}
+    return replace(runs[0], **joined)
+
+
+def _widened(bounds: Bounds) -> Bounds:
+    return Bounds(bounds.centre.astype(np.float64, copy=False), bounds.radius)
+
+
+def _moved(node: Move, inputs: list[_Value]) -> _Value:
+    """A sum that is moved goes on counting its terms, so that a loop's additions may come in any order."""
+    format = node.sums_in or next((x.format for x in inputs if x.format), None)
+    inputs = [x if x.format in (None, format) else _Value(*x.bounds()) for x in inputs]
+    centres = [x.centre.astype(np.float64, copy=False) for x in inputs]
+
+    def moved(arrays: list[Floats | float]) -> Floats:
+        return node.apply(*map(np.broadcast_to, arrays, (x.shape for x in centres)), fills=False)
+
+    exact = all(Bounds(x.centre, x.radius).is_exact for x in inputs)
+    value = _Value(node.apply(*centres, fills=True), 0.0 if exact else moved([x.radius for x in inputs]))
+    if format is None:
+        return value
+    pairs = list(zip(inputs, centres, strict=True))
+    gross = moved([np.abs(centre) if x.gross is None else x.gross for x, centre in pairs])
+    terms = moved([(centre != 0).astype(np.float64) if x.terms is None else x.terms for x, centre in pairs])
+    return replace(value, gross=gross, terms=terms, format=format)
+
+
+def _start_roundings(step: Step) -> float:
+    """A kernel may start a product's accumulator from what is added to it, and so round that k times."""
+    depths = [0]
+    for node in step.inputs if is_step(step, "add", "subtract") else ():
+        while is_step(node, "multiply") or (isinstance(node, Move) and len(node.inputs) == 1):
+            node = node.inputs[0]
+        depths += [node.inputs[0].shape[2]] if isinstance(node, Matmul) else []
+    return LAMBDA * math.sqrt(max(depths))

@@ -1,0 +1,38 @@
+"""Where in the user's reference a node comes from."""
+
+import linecache
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from types import CodeType
+
+_LONGEST_QUOTE = 80
+
+
+@dataclass(frozen=True)
+class Source:
+    """One call of an operator. Calls from the same place in a loop are equal."""
+
+    operator: str
+    code: CodeType | None = None
+    instruction: int = 0  # its offset in that code
+    counters: Mapping[str, int] = field(default_factory=dict, compare=False)  # the caller's whole numbers
+    role: str = ""  # which part of the operator the node is, as in "the scale"
+    call: Hashable = field(default=0, compare=False)  # tells this call from the others
+
+    def __str__(self) -> str:
+        """For example "`F.silu(x @ w.T)` (test_mlp.py:12)"."""
+        part = f"{self.role} of " if self.role else ""
+        if self.code is None:
+            return f"{part}{self.operator}"
+        first, last, start, stop = next(islice(self.code.co_positions(), self.instruction // 2, None))
+        lines = [
+            linecache.getline(self.code.co_filename, n).encode() for n in range(first or 0, (last or 0) + 1)
+        ]
+        lines[-1] = lines[-1][:stop]  # columns count bytes
+        lines[0] = lines[0][start:]
+        quote = " ".join(b" ".join(lines).decode(errors="replace").split()) or self.operator
+        if len(quote) > _LONGEST_QUOTE:
+            quote = f"{quote[: _LONGEST_QUOTE // 2]} … {quote[-_LONGEST_QUOTE // 2 :]}"
+        return f"{part}`{quote}` ({Path(self.code.co_filename).name}:{first})"

@@ -1,0 +1,243 @@
+"""Sorting the operators that PyTorch dispatches: views, copies, moves, choices, rules and integer work."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.operation.moves import broadcast, unspecified
+from gemmcheck.operation.precision import is_accumulator, summed
+from gemmcheck.operation.source import Source
+from gemmcheck.pytorch import movement
+from gemmcheck.pytorch.choices import RANKING
+from gemmcheck.pytorch.memory import Memory, Tensor
+from gemmcheck.pytorch.products import PRODUCTS
+from gemmcheck.pytorch.recorder import Recorder
+from gemmcheck.pytorch.rules import RULES, SELECTING, Steps
+from gemmcheck.pytorch.schemas import arguments_by_name, format_of_dtype, functional_form, gives_floats, holds
+
+_COPYING = frozenset(("_to_copy", "clone", "copy", "lift_fresh_copy", "fill"))
+_EMPTY = frozenset(("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"))
+_FILLING = frozenset(("zero", "new_zeros", "new_ones", "new_full"))  # as are those that end in _like
+
+
+class Mode(TorchDispatchMode):  # type: ignore[misc]
+    """Sees each operator. The calls that it makes itself are hidden from function modes."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operator imports PyTorch's compiler, which takes a second."""
+        return False
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            with self:  # under inference mode, linear and its like arrive whole
+                parts = operator.decompose(*args, **kwargs or {})
+            return self.dispatched(operator, args, kwargs or {}) if parts is NotImplemented else parts
+
+    def dispatched(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """The operator's result."""
+        raise NotImplementedError
+
+
+class Dispatcher(Recorder, Mode):
+    def __init__(self, pushed: Mapping[int, Tensor]) -> None:
+        Recorder.__init__(self, pushed)
+        Mode.__init__(self)
+
+    def dispatched(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        name = (
+            operator.overloadpacket.__name__.removesuffix("_")
+            if operator.namespace == "aten"
+            else str(operator)
+        )
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        if (
+            operator.is_view
+            or name in ("_unsafe_view", "lift_fresh")
+            or torch.Tag.inplace_view in operator.tags
+        ):
+            return operator(*args, **kwargs)
+        source, computed = self.source(name), any(map(self.memory.is_computed, tensors))
+        if name in _EMPTY:
+            result = operator(*args, **kwargs)
+            if result.is_floating_point():
+                self.memory.write(result, unspecified(tuple(result.shape)))
+            return result
+        if name in _COPYING and isinstance(args[name in ("copy", "fill")], torch.Tensor):
+            return self._copy(operator, args, kwargs, args[name in ("copy", "fill")], source)
+        if not tensors or name in _FILLING or name.endswith("_like") or name == "fill":
+            return self.as_written(operator(*args, **kwargs))
+        if name in movement.MOVING:
+            return self._move(operator, name, args, kwargs, source)
+        if name in PRODUCTS:
+            return self.by_rule(PRODUCTS[name], source, args, kwargs, lambda: operator(*args, **kwargs), True)
+        if name in RANKING and (name not in RULES or len(operator._schema.returns) > 1):
+            return self._rank(operator, args, kwargs, source)
+        floats = [x for x in tensors if x.is_floating_point()]
+        if name in RULES and (computed or name not in SELECTING):
+            return self._compute(operator, name, args, kwargs, source, tensors)
+        if name in SELECTING or not floats or not gives_floats(operator, args, kwargs):
+            args, kwargs = tree_map(
+                lambda x: self.chosen(x, source) if isinstance(x, torch.Tensor) else x, (args, kwargs)
+            )
+            return self.as_written(
+                operator(*args, **kwargs), tensors if name in SELECTING - {"round"} else []
+            )
+        return self._decomposed(operator, name, args, kwargs, source)
+
+    def _copy(self, operator: Any, args: Any, kwargs: Any, original: Tensor, source: Source) -> Any:
+        """A copy or a cast."""
+        memory, dtype = self.memory, original.dtype
+        if memory.computed_dtype(original) not in (None, dtype):
+            original = self.chosen(original, source)
+            return self.as_written(operator(*args, **kwargs))
+        before = memory.read(original) if memory.is_computed(original) else None
+        stored_as, result = memory.stored_as(original), operator(*args, **kwargs)
+        format, steps = format_of_dtype(result.dtype), Steps(source)
+        if before is None:
+            may_keep_bits = format and format.bits in (16, 32) and format.kind == "float"
+            if not may_keep_bits or holds(result.dtype, stored_as):
+                memory.write_data(result, stored_as if holds(result.dtype, stored_as) else None)
+                return result
+            before = memory.read(original)
+        if result.dtype == torch.bool and dtype != torch.bool:
+            before = steps("equal", steps("equal", before, 0), 0)
+        elif not result.is_floating_point() and dtype.is_floating_point:
+            before = steps("trunc", before)
+        if (
+            format
+            and result.dtype != dtype
+            and (format.name == "i8" or (format.name, dtype) == ("f32", torch.float64))
+        ):
+            before = steps("round" if format.name == "i8" else "hold", before, parameters=(format,))
+        if result.dtype == dtype or (dtype.is_floating_point and holds(result.dtype, dtype)):
+            memory.write(result, broadcast(before, tuple(result.shape)), source)
+        else:
+            self.store(result, before, source)
+        return result
+
+    def _move(self, operator: Any, name: str, args: Any, kwargs: Any, source: Source) -> Any:
+        arguments = arguments_by_name(operator, args, kwargs)
+        data, summing = movement.data_of(arguments), movement.is_summing(name, arguments)
+        if (arguments.get("reduce") and not summing) or arguments.get("alpha", 1) != 1:
+            if data[0].is_floating_point():
+                raise _no_rule(replace(source, operator=f"{name} with reduce= or alpha="))
+            summing = False
+        arguments = {
+            key: tree_map(lambda x: self.chosen(x, source) if _is_index(x, data) else x, x)
+            for key, x in arguments.items()
+        }
+        if not (any(map(self.memory.is_computed, data)) or (summing and data[0].is_floating_point())):
+            return self.as_written(operator(**arguments), [] if summing or "value" in arguments else data)
+        inputs, result = [self.read(x, source) for x in data], operator(**arguments)
+        arguments.pop("out", None)
+        sums_in = _sum_format(result.dtype) if summing else None
+        node = movement.move(
+            functional_form(operator, name), arguments, inputs, tuple(result.shape), sums_in, source
+        )
+        self.memory.write(result, node, source)
+        return result
+
+    def _rank(self, operator: Any, args: Any, kwargs: Any, source: Source) -> Any:
+        """A top-k or its like. Its indices are data, and its values are moved from its input."""
+        x, rest = args[0], args[1:]
+        if not self.memory.is_computed(x):
+            return self.as_written(operator(*args, **kwargs))
+        arguments = arguments_by_name(operator, args, kwargs)
+        axis = arguments.get("dim", None if source.operator.startswith("argm") else -1)
+        flat = x.reshape(-1) if axis is None else x
+
+        def indices(values: Tensor) -> Tensor:
+            return tree_leaves(operator(values, *rest, **kwargs))[-1]
+
+        picks = indices(self.chosen(flat, source, indices, axis or 0))
+        if len(operator._schema.returns) == 1:
+            return picks.reshape(indices(x).shape)
+        with self:
+            values = x.gather(axis, picks if picks.dim() == x.dim() else picks.unsqueeze(axis)).reshape(
+                picks.shape
+            )
+        if source.operator in RULES:  # whichever element is the largest, the maximum is bounded
+            bounded = RULES[source.operator](
+                Steps(source), self.read(x, source), axis, arguments.get("keepdim", False)
+            )
+            self.memory.write(values, bounded)
+        return values, picks
+
+    def _compute(
+        self, operator: Any, name: str, args: Any, kwargs: Any, source: Source, tensors: list[Tensor]
+    ) -> Any:
+        memory = self.memory
+        computed = [x for x in tensors if memory.is_computed(x)]
+        if not (
+            gives_floats(operator, args, kwargs) or any(x.is_floating_point() for x in computed)
+        ):  # integer work
+            args, kwargs = tree_map(
+                lambda x: self.chosen(x, source) if isinstance(x, torch.Tensor) else x, (args, kwargs)
+            )
+            return self.as_written(operator(*args, **kwargs))
+        if (
+            not computed
+            and name in ("add", "sub", "rsub", "mul")
+            and _is_whole_work(operator, args, kwargs, memory)
+        ):
+            result = operator(*args, **kwargs)
+            memory.write_data(result, torch.int32)
+            return result
+        if name == "add" and len(tensors) == 2 and kwargs.get("alpha", 1) == 1 and "out" not in kwargs:
+            terms = [self.read(x, source) for x in tensors]
+            if is_accumulator(terms[0]):
+                result = operator(*args, **kwargs)
+                memory.write(result, summed(terms, _sum_format(result.dtype), source), source)
+                return result
+        return self.by_rule(RULES[name], source, args, kwargs, lambda: operator(*args, **kwargs), False)
+
+    def _decomposed(self, operator: Any, name: str, args: Any, kwargs: Any, source: Source) -> Any:
+        """Through PyTorch's own definition in simpler operators, such as layer norm's or softplus's."""
+        functional = functional_form(operator, name)
+        if functional not in decomposition_table:
+            raise _no_rule(source)
+        target = kwargs.pop("out", args[0] if operator._schema.is_mutable else None)
+        outer, self.decomposing = self.decomposing, source
+        try:
+            with self:
+                result = decomposition_table[functional](*args, **kwargs)
+                return result if target is None else target.copy_(result)
+        finally:
+            self.decomposing = outer
+
+
+def _no_rule(source: Source) -> InputError:
+    return InputError(
+        f"the reference uses the operator {source.operator}, at {source}, and gemmcheck has no rule for it."
+        " If it only prepares an input, compute that outside the reference"
+    )
+
+
+def _is_whole_work(operator: Any, args: Any, kwargs: Any, memory: Memory) -> bool:
+    """Whether integers in a floating-point type give integers that it holds, as `q.half() - 8` does."""
+    operands = [x for x in tree_leaves((args, kwargs)) if not isinstance(x, int)]
+    if not all(
+        x.is_integer() if isinstance(x, float) else not memory.stored_as(x).is_floating_point
+        for x in operands
+    ):
+        return False
+    result = functional_form(operator, operator.overloadpacket.__name__.removesuffix("_"))(*args, **kwargs)
+    return not result.numel() or bool(result.abs().max() < 2 / torch.finfo(result.dtype).eps)
+
+
+def _is_index(x: Any, data: list[Tensor]) -> bool:
+    return isinstance(x, torch.Tensor) and not any(x is tensor for tensor in data)
+
+
+def _sum_format(dtype: Any) -> Format:
+    """A kernel is not held to a float64 reference's sums."""
+    format = format_of_dtype(dtype)
+    return format if format and format.bits == 16 else FORMATS["f32"]

@@ -1,0 +1,67 @@
+"""The operators that only move data. They run as written, on a node's centres and on its radii."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map
+
+from gemmcheck.formats.catalog import Array, Format
+from gemmcheck.operation.graph import Move, Node, Shape
+from gemmcheck.operation.source import Source
+
+_MOVING = """
+    cat stack index _unsafe_index index_select gather take embedding masked_select repeat
+    repeat_interleave flip roll tril triu constant_pad_nd diag_embed index_put _index_put_impl
+    index_copy index_fill index_add scatter scatter_add scatter_reduce masked_scatter slice_scatter
+    select_scatter diagonal_scatter
+"""
+MOVING = frozenset(_MOVING.split())
+_DATA = frozenset(("self", "tensors", "weight", "values", "source", "src", "value"))  # the rest say where
+
+
+def data_of(arguments: Mapping[str, Any]) -> list[Any]:
+    """The tensors whose elements a moving operator moves."""
+    listed = (x if isinstance(x, list | tuple) else [x] for name, x in arguments.items() if name in _DATA)
+    return [x for some in listed for x in some if isinstance(x, torch.Tensor)]
+
+
+def is_summing(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether the operator adds elements to those that are there."""
+    return (
+        name.endswith("_add")
+        or bool(arguments.get("accumulate"))
+        or arguments.get("reduce") in ("add", "sum")
+    )
+
+
+def move(
+    operator: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    inputs: list[Node],
+    shape: Shape,
+    sums_in: Format | None,
+    source: Source,
+) -> Move:
+    """The node for a call. `inputs` are those of `data_of(arguments)`."""
+
+    def on_host(x: Any) -> Any:
+        return x.detach().to("cpu", copy=True) if isinstance(x, torch.Tensor) else x
+
+    slot = object()
+    fixed = {
+        name: tree_map(lambda x: slot if isinstance(x, torch.Tensor) else x, x)
+        if name in _DATA
+        else tree_map(on_host, x)
+        for name, x in arguments.items()
+    }
+
+    def apply(*arrays: Array, fills: bool) -> Array:
+        tensors = (torch.from_numpy(np.require(array, np.float64, ["C", "W"])) for array in arrays)
+        given = {name: tree_map(lambda x: next(tensors) if x is slot else x, x) for name, x in fixed.items()}
+        if not fills and isinstance(given.get("value"), int | float):
+            given["value"] = 0
+        return np.asarray(operator(**given).numpy())
+
+    return Move(apply, (*inputs,), shape, sums_in=sums_in, source=source)

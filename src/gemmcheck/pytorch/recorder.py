@@ -1,0 +1,103 @@
+"""The graph so far, and the means to add a call to it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from gemmcheck.bundle import PACKAGE
+from gemmcheck.errors import InputError
+from gemmcheck.operation.graph import Node
+from gemmcheck.operation.moves import broadcast
+from gemmcheck.operation.precision import QUANTISED_BITS, held
+from gemmcheck.operation.source import Source
+from gemmcheck.pytorch.choices import Choice
+from gemmcheck.pytorch.memory import Memory, Tensor
+from gemmcheck.pytorch.rules import Steps
+from gemmcheck.pytorch.schemas import format_of_dtype
+
+_OURS = (str(PACKAGE), str(Path(torch.__file__).parent))
+
+
+class Recorder:
+    def __init__(self, pushed: Mapping[int, Tensor]) -> None:
+        """`pushed` gives, by their number, other values for choices to be made from."""
+        self.memory, self._pushed = Memory(), pushed
+        self.choices: list[Choice] = []
+        self.has_product = False
+        self.decomposing: Source | None = None  # the call whose parts are being recorded
+        self._calls = 0
+
+    def source(self, operator: str) -> Source:
+        """Of the call that is being made now."""
+        if self.decomposing:
+            return self.decomposing
+        self._calls += 1
+        frame = inspect.currentframe()
+        while frame and frame.f_code.co_filename.startswith(_OURS):
+            frame = frame.f_back
+        if frame is None:
+            return Source(operator, call=self._calls)
+        counters = {name: x for name, x in frame.f_locals.items() if type(x) is int}
+        return Source(operator, frame.f_code, frame.f_lasti, counters, call=self._calls)
+
+    def read(self, tensor: Tensor, source: Source) -> Node:
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_complex():
+            raise InputError(
+                f"{source}: only dense, real tensors can be traced; `gemmcheck.check` takes complex ones"
+            )
+        if self.memory.computed_dtype(tensor) not in (None, tensor.dtype):
+            raise InputError(
+                f"{source} takes the bits of computed values as another type, which cannot be traced"
+            )
+        return self.memory.read(tensor)
+
+    def by_rule(
+        self, rule: Any, source: Source, args: Any, kwargs: Any, run: Callable[[], Any], is_product: bool
+    ) -> Any:
+        """Runs the operator, and notes the nodes that its rule gives."""
+        self.has_product |= is_product
+        nodes, keywords = tree_map(
+            lambda x: self.read(x, source) if isinstance(x, torch.Tensor) else x, (args, kwargs)
+        )
+        keywords.pop("out", None)
+        result, made = run(), rule(Steps(source), *nodes, **keywords)
+        for tensor, node in zip(
+            tree_leaves(result), made if isinstance(made, tuple) else [made], strict=True
+        ):
+            self.store(tensor, node, source)
+        return result
+
+    def chosen(self, tensor: Tensor, source: Source, made: Any = None, axis: int | None = None) -> Tensor:
+        """The values from which a choice is made: the tensor's own, unless this run pushes them."""
+        dtype = self.memory.computed_dtype(tensor)
+        if dtype is None:
+            return tensor
+        own = tensor if dtype == tensor.dtype else tensor.view(dtype)
+        pushed = self._pushed.get(len(self.choices))
+        self.choices.append(
+            Choice(self.memory.read(own), source, made or (lambda x: x.to(dtype).double()), axis)
+        )
+        if pushed is None or pushed.shape != own.shape:
+            return tensor
+        return pushed.to(own.device) if axis is not None else pushed.to(own.device, dtype).view(tensor.dtype)
+
+    def as_written(self, result: Any, moved_from: list[Tensor] | None = None) -> Any:
+        """Notes a result as exact data. It keeps the narrow type of the tensors that its values come from."""
+        dtypes = {self.memory.stored_as(x) for x in moved_from or () if x.dtype != torch.bool}
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                self.memory.write_data(tensor, min(dtypes, default=None) if len(dtypes) == 1 else None)
+        return result
+
+    def store(self, tensor: Tensor, node: Node, source: Source) -> None:
+        """Notes a computed tensor, whose dtype declares how it may be rounded."""
+        steps, format = Steps(source), format_of_dtype(tensor.dtype)
+        if format and format.kind != "integer" and format.bits <= QUANTISED_BITS:
+            node = steps("round", node, parameters=(format,))
+        elif format and format.bits == 16:
+            node = held(node, format, source)
+        self.memory.write(tensor, broadcast(node, tuple(tensor.shape)), source)

@@ -1,0 +1,87 @@
+"""Running a PyTorch function, and building the graph of what it computes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import keystr, tree_flatten_with_path
+
+from gemmcheck.errors import InputError
+from gemmcheck.formats.arrays import copy_of
+from gemmcheck.formats.catalog import Array
+from gemmcheck.operation.graph import Node
+from gemmcheck.operation.source import Source
+from gemmcheck.pytorch.choices import Choice
+from gemmcheck.pytorch.dispatch import Dispatcher
+from gemmcheck.pytorch.memory import Tensor
+from gemmcheck.pytorch.products import attention
+
+_SEEING_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist, torch.Tensor.__dlpack__)
+_SHOWING = (torch.Tensor.__repr__, torch.Tensor.__format__)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """One output of a reference."""
+
+    node: Node
+    values: Array  # as the reference itself computed them
+
+
+@dataclass(frozen=True)
+class Trace:
+    outputs: dict[str, Traced]  # by path, such as "" or "[1]" or "['lse']"
+    choices: list[Choice]
+    has_product: bool
+
+
+def named_tensors(outputs: Any) -> dict[str, Any]:
+    """The leaves of a tensor, tuple, list or dict, by their paths. Named tuples count as tuples."""
+    plain = tuple(outputs) if isinstance(outputs, tuple | list) else outputs
+    return {keystr(path): x for path, x in tree_flatten_with_path(plain)[0] if x is not None}
+
+
+def trace(reference: Callable[[], Any], pushed: Mapping[int, Tensor] | None = None) -> Trace:
+    """Runs the reference. `pushed` gives, by their number, other values for its choices to be made from."""
+    if not callable(reference):
+        raise InputError("the reference must be a function of no arguments, as in `lambda: x @ w.T`")
+    tracer = Dispatcher(pushed or {})
+    with torch.no_grad(), _Functions(tracer), tracer:
+        outputs = named_tensors(reference())
+    for tensor in outputs.values():
+        if not isinstance(tensor, torch.Tensor):
+            raise InputError(f"the reference must return PyTorch tensors, not {type(tensor).__name__}")
+    traced = {name: Traced(tracer.read(x, Source("the output")), copy_of(x)) for name, x in outputs.items()}
+    return Trace(traced, tracer.choices, tracer.has_product)
+
+
+class _Functions(TorchFunctionMode):  # type: ignore[misc]
+    """Sees the calls that are whole only before PyTorch dispatches them."""
+
+    def __init__(self, tracer: Dispatcher) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tracer, kwargs = self._tracer, kwargs or {}
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            with _disable_current_modes():
+                source = tracer.source("scaled_dot_product_attention")
+                return tracer.by_rule(
+                    attention, source, args, kwargs, lambda: function(*args, **kwargs), True
+                )
+        if function in _SHOWING:
+            with _disable_current_modes():
+                return function(*args, **kwargs)
+        if function in _SEEING_VALUES and tracer.memory.is_computed(args[0]):
+            if args[0].is_floating_point():
+                raise InputError(
+                    f"{tracer.source(function.__name__)} takes computed values out of PyTorch, where they"
+                    " cannot be followed; write the whole reference with tensors"
+                )
+            with _disable_current_modes():
+                args = (tracer.chosen(args[0], tracer.source(function.__name__)), *args[1:])
+        return function(*args, **kwargs)
