@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Iterable
 
 from benchmarks.detection.peers import PEERS
 from benchmarks.detection.trials import Trials, run
@@ -9,22 +10,18 @@ from benchmarks.detection.trials import Trials, run
 
 def _row(name: str, false_alarms: int, missed: int, named: str, trials: Trials) -> str:
     counts = ((false_alarms, trials.correct), (missed, trials.faulty))
-    return f"| {name} | {' | '.join(f'{n:,} ({n / len(of):.1%})' for n, of in counts)} | {named} |"
+    shares = " | ".join(f"{n:,} ({n / max(1, len(of)):.1%})" for n, of in counts)
+    return f"| {name} | {shares} | {false_alarms + missed:,} | {named} |"
 
 
-def table(trials: Trials) -> list[str]:
+def table(trials: Trials, peers: Iterable[str]) -> list[str]:
     caught = len(trials.faulty) - len(trials.missed)
     named = f"{caught - len(trials.misnamed):,} ({1 - len(trials.misnamed) / max(1, caught):.1%})"
-    scores = {
-        peer: (
-            sum(peer not in trial.passed_by for trial in trials.correct),
-            sum(peer in trial.passed_by for trial in trials.faulty),
-        )
-        for peer in PEERS
-    }
+    scores = {peer: trials.mistakes_of(peer) for peer in peers}
     return [
-        f"| Checker | False alarms of {len(trials.correct):,} | Missed of {len(trials.faulty):,} | Cause |",
-        "|---|--:|--:|--:|",
+        f"| Checker | False alarms of {len(trials.correct):,} | Missed of {len(trials.faulty):,} | Mistakes"
+        " | Right cause |",
+        "|---|--:|--:|--:|--:|",
         _row("gemmcheck", len(trials.false_alarms), len(trials.missed), named, trials),
         *(_row(peer, *scores[peer], "–", trials) for peer in sorted(scores, key=lambda p: sum(scores[p]))),
     ]
@@ -37,7 +34,7 @@ def main() -> None:
     parser.add_argument("--misnamed", action="store_true", help="also list faults given a wrong cause")
     arguments = parser.parse_args()
     trials = run(arguments.seed, arguments.every)
-    print(*table(trials), "", sep="\n")
+    print(*table(trials, PEERS), "", sep="\n")
     for reason, count in trials.excluded.items():
         print(f"Excluded: {count:,} faults that {reason}")
     lists = {"False alarm": trials.false_alarms, "Missed": trials.missed}

@@ -83,9 +83,12 @@ def _hipblaslt_loosest(p: Pair) -> Array:
     )
 
 
+def calc_diff(p: Pair) -> float:
+    return 1 - 2 * np.sum(p.o * p.r) / np.sum(p.o**2 + p.r**2)
+
+
 def _deepgemm(p: Pair) -> Array:
-    difference = 1 - 2 * np.sum(p.o * p.r) / np.sum(p.o**2 + p.r**2)
-    return np.asarray(difference < {4: 0.02, 8: 1e-3}.get(p.input_bits, 1e-5))
+    return np.asarray(calc_diff(p) < {4: 0.02, 8: 1e-3}.get(p.input_bits, 1e-5))
 
 
 def _triton_test(p: Pair) -> Array:
@@ -93,9 +96,9 @@ def _triton_test(p: Pair) -> Array:
     return p.close(tolerance, tolerance)
 
 
-def _triton_kernels(p: Pair) -> Array:
+def triton_kernels(p: Pair, maxtol: float = 0.02, rmstol: float = 0.004) -> Array:
     e = p.d / np.maximum(np.sqrt(np.mean(p.r**2)), np.abs(p.r))
-    return np.asarray((e.max() <= 0.02) & (np.sqrt(np.mean(e**2)) <= 0.004))
+    return np.asarray((e.max() <= maxtol) & (np.sqrt(np.mean(e**2)) <= rmstol))
 
 
 def _blas_ratio(p: Pair) -> Array:
@@ -119,7 +122,7 @@ PEERS: dict[str, Callable[[Pair], Array]] = {
     "DeepGEMM calc_diff": _deepgemm,
     "Triton tutorial": lambda p: p.close(0.125 if p.input_bits <= 8 else 0.01, 0),
     "Triton test_simple_matmul": _triton_test,
-    "triton_kernels assert_close": _triton_kernels,
+    "triton_kernels assert_close": triton_kernels,
     "aiter checkAllclose": lambda p: np.asarray(p.close(0.01, 0.01).mean() >= 0.95),
     "BLAS dblat3 ratio": _blas_ratio,
     "oneDNN benchdnn (exact)": lambda p: p.d == 0,

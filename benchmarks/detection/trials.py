@@ -53,6 +53,13 @@ class Trials:
     def misnamed(self) -> list[Trial]:
         return [trial for trial in self.faulty if trial.caught and not trial.named]
 
+    def mistakes_of(self, peer: str) -> tuple[int, int]:
+        """Another checker's false alarms and misses."""
+        return (
+            sum(peer not in trial.passed_by for trial in self.correct),
+            sum(peer in trial.passed_by for trial in self.faulty),
+        )
+
     def add(self, case: Case, rng: Rng) -> None:
         checker = gemmcheck.Checker(case.a, case.b, **case.keywords)
 

@@ -1,0 +1,1 @@
+"""How often `gemmcheck.matches` and upstream tolerances misjudge fused kernels. See docs/limits.md."""
