@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import everyday, references, workflow
+from benchmarks import everyday, matches, references, workflow
 from benchmarks.timing import HEADER
 from gemmcheck.jit import thread_count
 
@@ -14,6 +14,8 @@ GROUPS = {
     "inputs": everyday.inputs,
     "candidates": everyday.candidates,
     "commands": everyday.commands,
+    "matches": matches.speed,
+    "matches-memory": matches.memory,
     "workflow-quick": workflow.quick,
     "workflow-many": workflow.many,
     "workflow-maf": workflow.maf,
@@ -30,7 +32,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of the longest timings; short ones take more")
     arguments = parser.parse_args()
     print(
-        f"Threads: {thread_count()}. A ratio is the baseline's time over gemmcheck's.\n\n{HEADER}", flush=True
+        f"Threads: {thread_count()}. A ratio is the baseline's time over gemmcheck's, unless its row says"
+        f" otherwise.\n\n{HEADER}",
+        flush=True,
     )
     for group in arguments.only:
         for row in GROUPS[group](arguments.k, max(1, arguments.rounds)):

@@ -1,19 +1,15 @@
 """The reference, certificate and limit data included, against plain NumPy."""
 
-import resource
 import statistics
-import sys
 import tracemalloc
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from multiprocessing import get_context
 
 import numpy as np
 
 from benchmarks.plain import tuned
-from benchmarks.timing import Row, in_turn, seconds_of, speedup
+from benchmarks.timing import Row, in_fresh_process, in_turn, resident_bytes, seconds_of, speedup
 from gemmcheck.devices.library import find_device
 from gemmcheck.exact.reference import reference_of
 from gemmcheck.formats.catalog import FORMATS
@@ -61,8 +57,7 @@ def users_tensors(k: int, rounds: int) -> Iterator[Row]:
 
 def scaling(k: int, rounds: int) -> Iterator[Row]:
     problem = maf_problems(k)["BBS"]
-    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:  # a spawned one inherits our peak
-        resident = fresh.submit(_resident_bytes, problem).result()
+    resident = in_fresh_process(_resident_bytes, problem)
     yield Row(
         "BBS, peak memory of a process that holds inputs and reference", resident / 2**30, " GiB", most=2
     )
@@ -102,7 +97,7 @@ def _against_plain(
 
 def _resident_bytes(problem: Problem) -> int:
     reference_of(*_operands(problem))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resident_bytes()
 
 
 def _working_bytes(a: Operand, b: Operand) -> int:

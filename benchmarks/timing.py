@@ -1,9 +1,13 @@
-"""Paired timings, and the table that they are printed in."""
+"""Paired timings, peak memory, and the table that they are printed in."""
 
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 
 HEADER = "| Benchmark | gemmcheck | Baseline | Result | Goal | Met |\n|---|--:|--:|--:|--:|---|"
 
@@ -51,6 +55,16 @@ def speedup(name: str, ours: list[float], theirs: list[float], least: float | No
     """The median of the rounds' ratios."""
     ratio = statistics.median(slow / fast for fast, slow in zip(ours, theirs, strict=True))
     return Row(name, ratio, least=least, seconds=(statistics.median(ours), statistics.median(theirs)))
+
+
+def resident_bytes() -> int:
+    """This process's peak."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def in_fresh_process(work: Callable[..., int], *arguments: object) -> int:
+    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:  # a spawned one inherits our peak
+        return fresh.submit(work, *arguments).result()
 
 
 def fastest(candidates: list[Callable[[], object]], rounds: int = 2) -> int:
