@@ -11,45 +11,50 @@ from gemmcheck.errors import InputError
 from gemmcheck.exact.reference import sums_of
 from gemmcheck.formats.arrays import as_array, copy_of
 from gemmcheck.formats.catalog import Array
-from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.result import Result
-from gemmcheck.operation.arithmetic import arithmetic_of
+from gemmcheck.judge.stated import judge_of
+from gemmcheck.operation.arithmetic import arithmetic_of, require_declared
+from gemmcheck.operation.conversion import with_cast_inputs
 from gemmcheck.operation.emulated import emulated_sums
-from gemmcheck.operation.keywords import operation_of
-from gemmcheck.operation.terms import Tensor, Terms, terms_with
+from gemmcheck.operation.functions import GATED
+from gemmcheck.operation.gated import gated, gated_shape, ungated
+from gemmcheck.operation.graph import evaluate
+from gemmcheck.operation.keywords import operation_of, statement_of
+from gemmcheck.operation.moves import constant
+from gemmcheck.operation.terms import Declared, Keywords, Tensor, sorted_keywords, terms_with
 
 
-def reference(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Array:
+def reference(a: Tensor, b: Tensor, **keywords: Unpack[Keywords]) -> Array:
     """The operation's result in float64 (or complex128), before any rounding to an output type."""
-    operation = operation_of(a, b, **terms)
-    return operation.unflatten(operation.epilogue().apply(sums_of(operation.a, operation.b)))
+    terms, declared = sorted_keywords(keywords)
+    statement = statement_of(a, b, **terms)
+    is_gated = statement.activation in GATED
+    operation = (ungated(statement) if is_gated else statement).operation()
+    operation = with_cast_inputs(operation, arithmetic_of(operation, None, **declared).mode)
+    values = operation.epilogue().apply(sums_of(operation.a, operation.b))
+    if is_gated:
+        return evaluate(gated(statement, constant(values)), {}).reshape(gated_shape(statement))
+    return operation.unflatten(values)
 
 
 class Checker:
     """One reference for many candidate outputs. It keeps its own copy of every tensor."""
 
-    def __init__(
-        self,
-        a: Tensor,
-        b: Tensor,
-        hw: str | None = None,
-        *,
-        compute: str | None = None,
-        reduction: str | None = None,
-        **terms: Unpack[Terms],
-    ) -> None:
-        scales: Any = {
-            name: copy_of(x) for name, x in terms.items() if name in terms_with("scale") and x is not None
+    def __init__(self, a: Tensor, b: Tensor, hw: str | None = None, **keywords: Unpack[Keywords]) -> None:
+        scales = {
+            name: copy_of(x) for name, x in keywords.items() if name in terms_with("scale") and x is not None
         }
-        operation = operation_of(copy_of(a), copy_of(b), **terms | scales)
-        judge = Judge(operation, _device(hw), compute, reduction)
+        judge = judge_of(copy_of(a), copy_of(b), _device(hw), {**keywords, **scales})
         self._check: Callable[[Any], Result] = lambda d: judge.judge(as_array(d))
 
     @classmethod
-    def from_reference(cls, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> Self:
+    def from_reference(
+        cls, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Unpack[Declared]
+    ) -> Self:
         """A checker for outputs that should match a PyTorch function of no arguments, which is run now."""
         from gemmcheck.judge.traced import TracedJudge  # which needs PyTorch
 
+        require_declared(**arithmetic)
         checker = cls.__new__(cls)
         checker._check = TracedJudge(reference, _device(hw), **arithmetic).judge
         return checker
@@ -58,32 +63,28 @@ class Checker:
         return self._check(d)
 
 
-def check(
-    a: Tensor,
-    b: Tensor,
-    d: Tensor,
-    hw: str | None = None,
-    *,
-    compute: str | None = None,
-    reduction: str | None = None,
-    **terms: Unpack[Terms],
-) -> Result:
+def check(a: Tensor, b: Tensor, d: Tensor, hw: str | None = None, **keywords: Unpack[Keywords]) -> Result:
     """Whether `d` is what the declared arithmetic on `hw` can make of a @ b and, if not, why."""
-    return Judge(operation_of(a, b, **terms), _device(hw), compute, reduction).judge(as_array(d))
+    d = as_array(d)
+    return judge_of(a, b, _device(hw), keywords, d).judge(d)
 
 
-def assert_gemm(a: Tensor, b: Tensor, d: Tensor, hw: str | None = None, **keywords: Any) -> None:
+def assert_gemm(a: Tensor, b: Tensor, d: Tensor, hw: str | None = None, **keywords: Unpack[Keywords]) -> None:
     """As `check`, but raises AssertionError unless the verdict is `expected`."""
     __tracebackhide__ = True  # pytest then shows the caller's line
     _require(check(a, b, d, hw, **keywords))
 
 
-def matches(d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> Result:
+def matches(
+    d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Unpack[Declared]
+) -> Result:
     """Whether `d` is what a kernel on `hw` can make of the PyTorch function `reference` and, if not, why."""
     return Checker.from_reference(reference, hw, **arithmetic).check(d)
 
 
-def assert_matches(d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Any) -> None:
+def assert_matches(
+    d: Any, reference: Callable[[], Any], hw: str | None = None, **arithmetic: Unpack[Declared]
+) -> None:
     """As `matches`, but raises AssertionError unless the verdict is `expected`."""
     __tracebackhide__ = True
     _require(matches(d, reference, hw, **arithmetic))

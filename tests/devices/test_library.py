@@ -220,3 +220,14 @@ def test_the_schema_agrees_with_the_code():
     assert set(MODEL_FIELDS.values()) == {field.name for field in fields(UnitModel)}
     assert set(MODEL_FIELDS) <= set(keys)
     assert (keys["Rule"]["enum"], keys["Rounding"]["enum"]) == (list(Rule), [*get_args(Rounding)])
+
+
+def test_approximate_instructions_have_their_manuals_errors():
+    """PTX gives 2⁻¹¹, 2 ulps and 1 ulp, and AMD's guides 1 ulp. Rounding correctly costs another half."""
+    ulp = 2.0**-23
+    by_vendor = {
+        "nvidia": {"tanh": 2.0**-11, "exp": 2.5 * ulp, "reciprocal": 1.5 * ulp},
+        "amd": {"exp": 1.5 * ulp, "reciprocal": 1.5 * ulp},
+    }
+    for path in SHIPPED.glob("*.json"):
+        assert dict(find_device(path.stem).approximations) == by_vendor.get(path.stem.split("-")[0], {})

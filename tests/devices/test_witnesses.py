@@ -75,7 +75,7 @@ def test_every_cited_figure_is_a_fact_from_that_source(facts):
         device = find_device(stem)
         for traced in trace(device.document, device.hierarchy)[0]:
             figure = traced.figure
-            if not traced.sentence or figure.location[0] == "MatrixUnits":
+            if not traced.sentence or figure.location[0] in ("MatrixUnits", "Approximations"):
                 continue
             borrowed = ELSEWHERE.search(figure.name)
             cited = [

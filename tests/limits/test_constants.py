@@ -4,7 +4,7 @@ The limits are written out here as docs/limits.md gives them. Outputs are float6
 plays no part.
 """
 
-from math import hypot, sqrt
+from math import exp, hypot, sqrt, tanh
 
 import ml_dtypes
 import numpy as np
@@ -159,6 +159,12 @@ def test_sums_near_zero(limit, dtype, keywords):
         ({"alpha": 1.1, "beta": 0.5, "c": -5.0, "bias": 0.3}, 6 * U * (1.1 * 7 + 2.5 + 0.3)),
         ({"activation": "gelu"}, 8 * U * 7),
         ({"activation": "swish"}, 8 * U * 7),
+        ({"activation": "silu"}, 8 * U * 7),
+        ({"activation": "sigmoid"}, 8 * U),
+        ({"activation": "tanh", "activation_args": (0.25, -3)}, 8 * U * 3),
+        ({"activation": "geluscaling", "activation_args": (-3,)}, 9 * U * 3 * 7),
+        ({"activation": "exp"}, 4 * U * (1 + 7) * exp(7)),
+        ({"activation": "leakyrelu", "activation_args": (0.1,), "alpha": -1}, 2 * U * 0.7),
         ({"d_scale": 1.1}, 2 * U * 1.1 * 7),
         ({"activation": "relu", "alpha": 1.1, "d_scale": 3.0}, (6 + 2) * U * 3.3 * 7),
     ],
@@ -166,6 +172,34 @@ def test_sums_near_zero(limit, dtype, keywords):
 def test_the_epilogue(terms, limit):
     """An integer sum is exact, so the limit is the epilogue's alone."""
     assert_limit(limit, *operands([3, 4], [1, 1], np.int8), **terms)
+
+
+GELU_TANH = tanh(0.7978845608028654 * (1 + 0.044715))
+
+
+@pytest.mark.parametrize(
+    ("hw", "tanh_error", "exp_error"), [("sm_90", 2.0**-11, 5 * U), ("gfx942", 0, 3 * U), ("gaudi2", 0, 0)]
+)
+@pytest.mark.parametrize(
+    ("activation", "by_tanh", "by_exp", "by_reciprocal"),
+    [
+        ("gelu", GELU_TANH / 2, 1 / 4, 1),
+        ("gelu_erf", 0, 1 / 4, 1),
+        ("swish", tanh(1 / 2) / 2, 1 / 4, 1),
+        ("sigmoid", tanh(1 / 2) / 2, 1 / 4, 1),
+        ("tanh", tanh(1), 1 / 2, 2),
+    ],
+)
+def test_approximate_instructions(hw, tanh_error, exp_error, activation, by_tanh, by_exp, by_reciprocal):
+    """The activation's argument is exactly 1."""
+    limit = 8 * U + by_tanh * tanh_error + by_exp * exp_error + by_reciprocal * (3 * U if exp_error else 0)
+    assert_limit(limit, *operands([1], [1], np.int8), hw=hw, activation=activation, within=0.0002)
+
+
+def test_an_approximate_exponential_may_flush():
+    a, b = operands([-100], [1], np.int8)
+    (worst,) = gemmcheck.check(a, b, np.ones((1, 1)), hw="gfx942", activation="exp").worst
+    assert worst.limit / 2.0**-126 == pytest.approx(1, rel=1e-3)
 
 
 def test_a_complex_alpha():

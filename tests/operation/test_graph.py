@@ -24,7 +24,13 @@ TRUTH = {
     "clamp": lambda x, low, high: min(max(x, low), high),
     "swish": lambda x, beta=1: x / (1 + mpmath.exp(-beta * x)),
     "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
-    "tanh": mpmath.tanh,
+    "tanh": lambda x, inner=1, outer=1: outer * mpmath.tanh(inner * x),
+    "silu": lambda x: x / (1 + mpmath.exp(-x)),
+    "abs": abs,
+    "exp": mpmath.exp,
+    "leakyrelu": lambda x, slope: x if x > 0 else slope * x,
+    "clippedrelu": lambda x, threshold, top: min(x if x > threshold else 0, top),
+    "geluscaling": lambda x, factor: factor * TRUTH["gelu"](x),
     "gelu_erf": lambda x: x * mpmath.ncdf(x),
     "gelu": lambda x: x / 2 * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + 0.044715 * x**3))),
 }
@@ -47,7 +53,8 @@ def test_an_activations_bounds_are_the_furthest_that_it_moves(name, arguments):
     sampled = function.value(x + radius * np.linspace(-1, 1, 4001)[:, None], *arguments)
     furthest = np.abs(sampled - centre).max(axis=0)
     assert (furthest <= carried + 1e-13).all()
-    np.testing.assert_allclose(carried, furthest, atol=1e-6)
+    # No sample lands just beside a jump.
+    np.testing.assert_allclose(carried, furthest, atol=2e-3 if name == "clippedrelu" else 1e-6)
 
 
 def test_the_formula_names_every_term_and_gives_the_reference():

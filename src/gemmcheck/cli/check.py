@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemmcheck.errors import InputError, require_one_of
-from gemmcheck.operation.terms import TERMS
+from gemmcheck.operation.terms import DECLARATIONS, TERMS
 from gemmcheck.wording import some_of
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _VALUES: dict[str, Any] = {"number": float, "name": str, "numbers": list[float]}
 
 
 def _flag(name: str, title: str, value: Any = None) -> Parameter:
-    """The option that gives a matrix or a term: as a value of this type, or else as a file."""
+    """The option that gives a matrix or a keyword: as a value of this type, or else as a file."""
     if value is None:
         option = typer.Option(metavar="FILE", help=f"A file that holds {title}.")
     elif value is _VALUES["numbers"]:
@@ -36,10 +36,11 @@ def _flag(name: str, title: str, value: Any = None) -> Parameter:
 
 
 def _with_term_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command with an option for each matrix and term in place of its **keywords."""
+    """The command with an option for each matrix and keyword in place of its **keywords."""
     file, *options, _ = signature(command).parameters.values()
     flags = [_flag(name, title) for name, title in _FILES.items()]
     flags += [_flag(name, term.title, _VALUES.get(term.shape)) for name, term in TERMS.items()]
+    flags += [_flag(name, row.title, row.kind) for name, row in DECLARATIONS.items()]
     command.__signature__ = Signature([file, *flags, *options])  # type: ignore[attr-defined]
     return command
 
@@ -55,8 +56,6 @@ def check(
         typer.Option(metavar="TENSOR=FORMAT", help="For a tensor saved as raw bits: a=bf16."),
     ] = None,
     scale_layout: Annotated[str | None, typer.Option(help="If swizzled: gfx950, gfx1250 or nvidia.")] = None,
-    compute: Annotated[str | None, typer.Option(help="A cheaper mode, such as tf32 or fp8_fast.")] = None,
-    reduction: Annotated[str | None, typer.Option(help="bf16 or f16, for split-k partial sums.")] = None,
     print_max: Annotated[int, typer.Option(min=-1, help="Mismatches to list; -1 for all.")] = 4,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     **flags: Any,
@@ -65,10 +64,10 @@ def check(
     from gemmcheck.devices.library import find_device
     from gemmcheck.dumps.gathering import gather
     from gemmcheck.importers.bench_log import command_scale_layout
-    from gemmcheck.judge.judging import Judge, output_format
+    from gemmcheck.judge.judging import Judge
     from gemmcheck.judge.repeats import judge_launches
+    from gemmcheck.judge.stated import judge_of
     from gemmcheck.judge.tensilelite import tensilelite_rule
-    from gemmcheck.operation.keywords import operation_of
     from gemmcheck.report.one_result import result_json, result_text
 
     device = None if hw is None else find_device(hw)
@@ -76,19 +75,20 @@ def check(
     scale_layout = scale_layout or command_scale_layout(problem or "")
     named = {name: path for name, path in flags.items() if isinstance(path, Path)}
     found = gather(file, named, _formats(format or [], stated), stated, scale_layout)
-    flags |= {"compute": compute, "reduction": reduction}
     output = _output(file, named, found, device)
     evidence = output.evidence
     in_force = {"compute": evidence.compute, "reduction": evidence.reduction} if evidence else {}
     given: dict[str, Any] = found.settings(stated) | in_force
     given |= {name: value for name, value in flags.items() if value is not None and name not in named}
     del given["d"]
-    declared = (given.pop("compute", None), given.pop("reduction", None))
-    operation = operation_of(**given)
-    output_format(operation, output.d)  # before the long work
-    judge = Judge(operation, device, *declared, lost_digits=found.lost_digits)
-    worst, result = judge_launches(judge, output, print_max)
-    rule = tensilelite_rule(judge.limits, worst)
+    judge = judge_of(given.pop("a"), given.pop("b"), device, given, output.d, found.lost_digits)
+    if isinstance(judge, Judge):
+        worst, result = judge_launches(judge, output, print_max)
+        rule = tensilelite_rule(judge.limits, worst)
+    elif evidence:
+        raise InputError(f"d comes from a suite's problem, which has no {given['activation']}")
+    else:
+        result, rule = judge.judge(output.d, output.origin, print_max), None
     if unused := [name for name in found.unused if name not in output.tensors]:
         typer.echo(f"Not used: {some_of([repr(name) for name in unused], 10)}", err=True)
     typer.echo(json.dumps(result_json(result, rule), indent=1) if as_json else result_text(result, rule))

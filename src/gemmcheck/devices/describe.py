@@ -20,6 +20,10 @@ def describe(device: Device) -> Iterator[str]:
         yield f"A tf32 request runs as {device.xf32}"
     sections = {
         "Matrix units": [_model(device, entry) for entry in device.units] or ["no model is known"],
+        "Approximate instructions": [
+            f"{name} ({entry['Instruction']}): good to {entry['Accuracy']:g} {entry['Unit']}"
+            for name, entry in device.document.get("Approximations", {}).items()
+        ],
         "Hierarchy": list(_tree(hierarchy)),
         "Chip totals": list(_totals(hierarchy)),
         "Audited dense peaks": list(_peaks(device)),

@@ -12,6 +12,8 @@ from gemmcheck.devices.matrix import BlockScaling, UnitEntry, operands_of, read_
 from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.matrix_units.model import UnitModel
 
+Approximations = tuple[tuple[str, float], ...]  # tanh, exp or reciprocal, with its largest relative error
+
 
 @dataclass(frozen=True)
 class Device:
@@ -25,6 +27,7 @@ class Device:
     units: tuple[UnitEntry, ...]
     hierarchy: Hierarchy = field(compare=False, repr=False)
     document: Json = field(compare=False, repr=False)
+    approximations: Approximations = ()  # of f32 instructions
 
     def unit_for(self, a_format: str, b_format: str, scaling: BlockScaling | None = None) -> UnitModel | None:
         """The model of the default instruction: the first Measured one that fits, or else the first."""
@@ -68,4 +71,16 @@ def read_device(path: Path, document: Json) -> Device:
         units=tuple(map(read_unit_entry, document.get("MatrixUnits", ()))),
         hierarchy=read_hierarchy(document),
         document=document,
+        approximations=tuple(
+            (name, _relative_error(x)) for name, x in document.get("Approximations", {}).items()
+        ),
+    )
+
+
+def _relative_error(entry: Json) -> float:
+    """Ulps are counted from the correctly rounded result, which is itself half of one off."""
+    return float(
+        2.0 ** -entry["Accuracy"]
+        if entry["Unit"] == "bits"
+        else (entry["Accuracy"] + 0.5) * FORMATS["f32"].epsilon
     )

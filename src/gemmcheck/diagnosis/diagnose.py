@@ -1,7 +1,7 @@
 """Naming the causes of a failure. docs/diagnosis.md describes the method."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def _subtle(failure: Failure) -> Cause | None:
     if confirmed is None or confirmed.outliers is not None:
         return None
     hypothesis = confirmed.hypothesis
-    return Cause(hypothesis.kind, f"{hypothesis.claim}, {_throughout(failure)}", hypothesis.verdict)
+    return Cause(hypothesis.kind, hypothesis.sentence(_throughout(failure)), hypothesis.verdict)
 
 
 def _is_tip(failure: Failure) -> bool:
@@ -142,10 +142,11 @@ def _causes(failure: Failure, parts: list[_Part]) -> list[Cause]:
 def _cause(failure: Failure, part: _Part) -> Cause:
     if (hypothesis := part.hypothesis) is None:
         return observed(failure, part.mask, part.region)
-    claim, verdict = hypothesis.claim, hypothesis.verdict
+    verdict = hypothesis.verdict
     if hypothesis.kind == "reduction_precision" and only_value(failure, part.mask) is not None:
         # Constant inputs give one value, and among so many narrow sums one comes near it.
-        claim, verdict = f"{claim} (or another fault gives the same value)", "likely_bug"
+        claim, verdict = f"{hypothesis.claim} (or another fault gives the same value)", "likely_bug"
+        hypothesis = replace(hypothesis, claim=claim)
     if _may_be_non_finite(failure) and has_any(failure, part.mask, lambda d, _: ~np.isfinite(d)):
         verdict = "likely_bug"  # whatever its arithmetic, the output is unusable
-    return Cause(hypothesis.kind, f"{claim}, in {place_of(part.region, failure)}", verdict)
+    return Cause(hypothesis.kind, hypothesis.sentence(f"in {place_of(part.region, failure)}"), verdict)

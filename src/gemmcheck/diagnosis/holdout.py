@@ -202,7 +202,8 @@ def _judged(hypothesis: Hypothesis, sample: Sample) -> tuple[Array, Array, Float
     grain = spacing(np.maximum(np.abs(d), np.abs(sample.correct)), format) / 2
     bits = np.log2((np.abs(d - sample.correct) + grain) / (np.abs(d - rounded[1]) + grain))
     foreseen = (d == rounded[1]) | (np.isnan(d) & np.isnan(rounded[1]))
-    surprising = foreseen & (d != sample.correct) & ~np.isnan(sample.correct)
+    is_correct = (d == sample.correct) | (np.isnan(d) & np.isnan(sample.correct))
+    surprising = foreseen & ~is_correct & ~np.isnan(sample.centre)
     bits = np.where(np.isfinite(bits), bits, np.where(surprising, _NON_FINITE_BITS, 0.0))
     places = np.ravel_multi_index(sample.points, sample.failure.d.shape)
     return places, reproduced, bits, foreseen, d + 1j * sample.centre

@@ -21,6 +21,11 @@ class Hypothesis:
     everywhere: bool = False  # whether it cannot be confined to one region
     # For an arithmetic that cannot be replayed: whether the outputs' bits bear its mark.
     fingerprint: Callable[[Sample], bool] | None = None
+    advice: str = ""  # how to declare it, as a command
+
+    def sentence(self, place: str) -> str:
+        """The claim, then `place`, then the advice."""
+        return f"{self.claim}, {place}" + (f"; if that is meant, {self.advice}" if self.advice else "")
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,8 @@ class Sample:
     def argument(self) -> tuple[Floats, Floats]:
         """The value of `linear` that gives `d`, and its uncertainty. NaN where `d` does not tell."""
         x, uncertainty = self.d, self.half_ulp
+        if self.failure.format.rounding == "toward_zero":
+            x, uncertainty = x + np.sign(x) * uncertainty, np.where(x == 0, 2 * uncertainty, uncertainty)
         for step in reversed(self.epilogue.steps[len(self.epilogue.linear_steps) :]):
             x, slope = self._undone(step, x)
             uncertainty = uncertainty / np.abs(slope)
@@ -174,13 +176,15 @@ class Sample:
         bounds = self.failure.limits.epilogue_bounds
         return around(*bounds.carry(output or self.epilogue.output, known, self.points))
 
-    def multiplied(self, a: Operand, b: Operand, arithmetic: Arithmetic | None = None) -> Prediction:
-        """The output if these rows were multiplied instead of `self.a` and `self.b`."""
+    def multiplied(
+        self, a: Operand, b: Operand, arithmetic: Arithmetic | None = None, output: Node | None = None
+    ) -> Prediction:
+        """The output, or that of an edited graph, if these rows were multiplied instead of `a` and `b`."""
         products = _products(a, b)
         sums, spread = products.sum(axis=1), np.sqrt(np.einsum("ek,ek->e", products, products))
         sizes = Sizes(products.shape[1], sums, np.abs(sums), spread, self.sizes.start)
         error = self._allowance(sizes, arithmetic or self.failure.limits.arithmetic)
-        return self.finished(sums, np.maximum(error, self.error))
+        return self.finished(sums, np.maximum(error, self.error), output=output)
 
     def _allowance(self, sizes: Sizes, arithmetic: Arithmetic) -> Floats:
         if arithmetic.accumulator.kind == "integer":

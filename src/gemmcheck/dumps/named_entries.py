@@ -11,13 +11,15 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading, require_numbers
 from gemmcheck.formats.tensor_files import TensorFile
 from gemmcheck.importers.spelling import looks_like_term
-from gemmcheck.operation.terms import TERMS, terms_with
+from gemmcheck.operation.terms import DECLARATIONS, TERMS, terms_with
 
 MATRICES = ("a", "b", "d")
-MODES = ("activation", "compute", "reduction")  # each is given as a word
+MODES = ("activation", *DECLARATIONS)  # each is given as a word, or is true or false
 TENSORS = (*MATRICES, *(name for name in TERMS if name not in MODES))
 
 _ABSENT = ("", "none", "null", "false", "[]", "()")
+_SWITCHES = tuple(name for name, row in DECLARATIONS.items() if row.kind is bool)
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _JSON_ENTRY = re.compile(r"""["']([\w.-]+)["']\s*:\s*["']?([^,}"']*)""")
 
 
@@ -31,6 +33,9 @@ def arguments_in(file: TensorFile, formats: Mapping[str, str]) -> tuple[dict[str
             del left[key]
         elif name not in MATRICES and (items := _list_items(file, name)):
             arguments[name] = np.stack([left.pop(key) for key in items])
+    for name in _SWITCHES:
+        if key := file.key(name):
+            arguments[name] = _from_text(name, str(left.pop(key).squeeze()).lower())
     for key, text in file.metadata.items():
         name = key.lower()
         if name in MATRICES or name not in (*MODES, *TENSORS):
@@ -77,7 +82,9 @@ def _is_false(tensor: Array) -> bool:
 
 
 def _from_text(name: str, text: str) -> Any:
-    """None, a number or a list of numbers if the text spells one, and otherwise the text."""
+    """None, a truth, a number or a list of numbers if the text spells one, and otherwise the text."""
+    if name in _SWITCHES and text in _TRUTHS:
+        return _TRUTHS[text]
     if text in _ABSENT:
         return None
     is_list = name == "activation_args" or text.startswith("[")

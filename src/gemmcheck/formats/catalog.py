@@ -1,6 +1,6 @@
 """The number formats, one row each, with every fact that the package knows of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import ml_dtypes as ml
@@ -11,6 +11,7 @@ from gemmcheck.errors import InputError, unknown_name
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
+Mode = Literal["nearest", "away", "toward_zero"]  # nearest breaks ties to even, away breaks them from zero
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Format:
     safetensors: str | None = None  # its type code there
     precision: str | None = None  # under which device files list its peak
     spellings: str = ""  # what hipblaslt-bench, PyTorch and people call it, beside its dtype's name
+    # How results are converted to it, where a kernel declares that. It is the same set of values even so.
+    rounding: Mode = field(default="nearest", compare=False)
+    saturate: bool | None = field(default=None, compare=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -41,8 +45,16 @@ class Format:
 
     @property
     def saturates(self) -> bool:
-        """Whether a conversion clamps on overflow, or else gives infinity."""
-        return self.bits <= 8 or self.kind == "integer"
+        """Whether a conversion clamps on overflow, or else gives infinity or NaN."""
+        return self.bits <= 8 or self.kind == "integer" if self.saturate is None else self.saturate
+
+    @property
+    def has_infinity(self) -> bool:
+        return self.kind != "integer" and (self.bits > 8 or self.name == "e5m2")
+
+    @property
+    def has_nan(self) -> bool:
+        return self.kind != "integer" and self.bits >= 8
 
     @property
     def epsilon(self) -> float:

@@ -1,12 +1,9 @@
 """Rounding float64 values to a format, in one step."""
 
-from typing import Literal
-
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats, Format
+from gemmcheck.formats.catalog import Array, Floats, Format, Mode
 
-Mode = Literal["nearest", "away", "toward_zero"]  # nearest breaks ties to even, away breaks them from zero
 _CHUNK = 2**15  # values, since rounding takes several float64 temporaries of each
 
 
@@ -18,9 +15,9 @@ def spacing(values: Floats, format: Format) -> Floats:
     return gap
 
 
-def round_to(values: Array, format: Format, mode: Mode = "nearest") -> Floats:
+def round_to(values: Array, format: Format, mode: Mode | None = None) -> Floats:
     """The rounded values, still as float64. NumPy's own casts round twice on the way to a narrow type."""
-    values = np.asarray(values, np.float64)
+    values, mode = np.asarray(values, np.float64), mode or format.rounding
     gap = spacing(values, format)
     with np.errstate(over="ignore", invalid="ignore"):
         steps = values / gap
@@ -30,12 +27,13 @@ def round_to(values: Array, format: Format, mode: Mode = "nearest") -> Floats:
             rounded = np.trunc(steps + np.copysign(0.5, steps) if mode == "away" else steps) * gap
     if format.saturates:
         return np.asarray(np.clip(rounded, format.lowest, format.largest))
-    overflow = np.where(np.isinf(values) | (mode != "toward_zero"), np.inf, format.largest)
+    spoilt = np.inf if format.has_infinity else np.nan
+    overflow = np.where(np.isinf(values) | (mode != "toward_zero"), spoilt, format.largest)
     return np.where(np.abs(rounded) > format.largest, np.copysign(overflow, values), rounded)
 
 
 def encode(values: Array, format: Format) -> Array:
-    """Real values rounded to nearest, in the format's own dtype. Pairs become complex numbers."""
+    """Real values rounded to the format, in its own dtype. Pairs become complex numbers."""
     real = format.component
     encoded = np.empty(np.shape(values), real.dtype)
     source, target = np.ravel(values), encoded.reshape(-1)

@@ -18,10 +18,15 @@ class Grid(NamedTuple):
     lowest: float
     largest: float
     saturates: bool
+    has_infinity: bool
+    outward: float  # the share of the gap beyond a value that rounds to it
+    ties_to_even: bool
 
 
 def grid_of(format: Format) -> Grid:
-    return Grid(format.epsilon, format.smallest, format.lowest, format.largest, format.saturates)
+    values = format.epsilon, format.smallest, format.lowest, format.largest
+    outward = 1.0 if format.rounding == "toward_zero" else 0.5
+    return Grid(*values, format.saturates, format.has_infinity, outward, format.rounding == "nearest")
 
 
 @compiled

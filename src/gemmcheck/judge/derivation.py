@@ -126,7 +126,20 @@ def operands_of(judge: Judge, d: Array) -> dict[str, Any]:
         "R": (formula(limits.epilogue.output, "reference"), "the output as it should be, before rounding"),
         **{name: ("term({inputs})", term.title) for name, term in limits.epilogue.constants.items()},
     }
+    if limits.arithmetic.mode.cast_to or limits.arithmetic.operands:
+        formulas = _of_converted(formulas)
     return operands | {"worst": list(map(int, worst)), "formulas": formulas}
+
+
+def _of_converted(formulas: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """The formulas of an output that was judged against other operands than the stored reference's."""
+    own = {
+        name: (text.replace("{reference}", "{converted}"), meaning)
+        for name, (text, meaning) in (FORMULAS | formulas).items()
+        if name in formulas or "{reference}" in text
+    }
+    meaning = "the exact product of the inputs as the kernel converts them"
+    return own | {"converted": ("reference_of({inputs}, {arithmetic})", meaning)}
 
 
 def matrix_units(operation: Operation, device: Device, compute: str | None) -> list[str]:

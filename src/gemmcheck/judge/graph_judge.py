@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from gemmcheck.limits.compare import Sharpness, compare, sharpness_of
 from gemmcheck.limits.graph_bounds import GraphBounds
 from gemmcheck.limits.limits import Interval
 from gemmcheck.limits.replay import furthest_out
-from gemmcheck.matrix_units.compute import require_compute_fits
-from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_for
+from gemmcheck.matrix_units.compute import compute_mode, require_compute_fits
+from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_for, require_declared
 from gemmcheck.operation.graph import Constant, Matmul, Node, walk
 from gemmcheck.operation.lowering import only_chain, stored_product
 from gemmcheck.operation.precision import before_last_rounding
@@ -47,56 +47,86 @@ class _Limits:
     unchecked: tuple[Cause, ...]
 
 
+@dataclass(frozen=True)
+class _Declaration:
+    """A device, and the arithmetic that is declared for all of a graph's products."""
+
+    device: Device | None
+    declared: dict[str, Any]
+    known: dict[tuple[tuple[Format, ...], str | None], Arithmetic] = field(default_factory=dict)
+
+    def compute_of(self, node: Matmul) -> str | None:
+        """The declared mode if it applies to this product's formats, or else the reference's own."""
+        try:
+            require_compute_fits(self.declared.get("compute"), *(format.name for format in node.formats))
+        except InputError:
+            return node.compute
+        return self.declared.get("compute") or node.compute
+
+    def keywords(self, compute: str | None) -> dict[str, Any]:
+        return self.declared | {"compute": compute}
+
+    def arithmetic_of(self, node: Matmul) -> Arithmetic:
+        return self.arithmetic_for(node.formats, self.compute_of(node))
+
+    def arithmetic_for(self, formats: tuple[Format, ...], compute: str | None = None) -> Arithmetic:
+        if (formats, compute) not in self.known:
+            self.known[formats, compute] = arithmetic_for(
+                formats, None, self.device, **self.keywords(compute)
+            )
+        return self.known[formats, compute]
+
+
 class GraphJudge:
     """Judges any number of outputs of one graph. A graph that is a GEMM is judged as one."""
 
     def __init__(self, roots: list[Node], device: Device | None, **declared: Any) -> None:
+        require_declared(**declared)
         products = [node for node in walk(roots) if isinstance(node, Matmul)]
-        self._device, self._declared = device, declared
-        self._arithmetic = cache(self._arithmetic_for)
+        self._declaration = declaration = _Declaration(device, declared)
         compute = declared.get("compute")
-        if products and not any(self._compute_of(node) == compute for node in products if compute):
+        if products and not any(declaration.compute_of(node) == compute for node in products if compute):
             require_compute_fits(compute, *(format.name for format in products[0].formats))
         doubles = any(format.name == "f64" for node in products for format in node.formats)
-        self.bounds = GraphBounds(FORMATS["f64" if doubles else "f32"], self._arithmetic_of)
-        self._arithmetics = list(dict.fromkeys(map(self._arithmetic_of, products)))
+        register = FORMATS["f64" if doubles else "f32"]
+        self._elementwise = declaration.arithmetic_for((register, register))
+        self.bounds = GraphBounds(
+            register, declaration.arithmetic_of, approximations=self._elementwise.approximations
+        )
+        self._arithmetics = list(dict.fromkeys(map(declaration.arithmetic_of, products)))
         self._prepared: dict[tuple[Node, Format], Judge | _Limits] = {}
 
-    def judge(self, expected: Expected, d: Array) -> Result:
+    def judge(self, expected: Expected, d: Array, kept: int = WORST_KEPT) -> Result:
+        """It lists `kept` mismatches, or with -1 all."""
         format = format_of(d.dtype)
         if format.kind in ("scale", "complex"):
             raise InputError(f"d cannot be {d.dtype}, since the reference gives real numbers")
+        format = self._elementwise.output(format)
         if (expected.node, format) not in self._prepared:
             root = before_last_rounding(expected.node, format)
-            gemm = self._gemm_judge(root) if expected.shift is None else None
+            gemm = (
+                self._gemm_judge(root)
+                if expected.shift is None and not _overflows(expected, format)
+                else None
+            )
             self._prepared[expected.node, format] = gemm or self._limits(expected, root, format)
         prepared = self._prepared[expected.node, format]
         if isinstance(prepared, Judge):
-            return prepared.judge(prepared.limits.operation.from_user(d))
-        return self._compared(prepared, d, format)
-
-    def _compute_of(self, node: Matmul) -> str | None:
-        """The declared mode if it applies to this product's formats, or else the reference's own."""
-        try:
-            require_compute_fits(self._declared.get("compute"), *(format.name for format in node.formats))
-        except InputError:
-            return node.compute
-        return self._declared.get("compute") or node.compute
-
-    def _arithmetic_of(self, node: Matmul) -> Arithmetic:
-        return self._arithmetic(node.formats, self._compute_of(node))
-
-    def _arithmetic_for(self, formats: tuple[Format, ...], compute: str | None) -> Arithmetic:
-        return arithmetic_for(formats, None, self._device, compute, self._declared.get("reduction"))
+            return prepared.judge(prepared.limits.operation.from_user(d), kept=kept)
+        return self._compared(prepared, d, format, kept)
 
     def _gemm_judge(self, root: Node) -> Judge | None:
         chain = only_chain(root)
         stored = chain and math.prod(root.shape) and stored_product(chain.product)
         if not (chain and stored):
             return None
+        product, factors = stored
+        is_scaled = factors or product.a.scales is not None or product.b.scales is not None
+        compute = self._declaration.compute_of(chain.product)
+        if is_scaled and compute_mode(compute).cast_to:
+            return None  # the cast follows the scales, as the reference has them
         operation = chain.operation(*stored, lambda node: self.bounds.of([node])[0])
-        declared: dict[str, Any] = self._declared | {"compute": self._compute_of(chain.product)}
-        return Judge(operation, self._device, **declared)
+        return Judge(operation, self._declaration.device, **self._declaration.keywords(compute))
 
     def _limits(self, expected: Expected, root: Node, format: Format) -> _Limits:
         (bounds,) = self.bounds.of([root], format)
@@ -118,12 +148,14 @@ class GraphJudge:
         centre[skipped] = radius[skipped | ~np.isfinite(centre)] = 0
         overflows = np.zeros(shape, bool)
         if expected.values is not None and expected.values.dtype.kind != "b":
-            overflows = ~np.isfinite(expected.values).reshape(shape) & np.isfinite(centre)
+            overflows = _not_finite(expected.values).reshape(shape) & np.isfinite(centre)
+            if format.saturate is not None:  # which then settles what becomes of results beyond the range
+                overflows &= np.abs(centre) <= format.largest
         interval = Interval(centre, radius, overflows)
         judged = ~skipped.reshape(root.shape) if skipped.any() else True
         return _Limits(root, interval, sharpness_of(interval, format), judged, (*unchecked,))
 
-    def _compared(self, limits: _Limits, d: Array, format: Format) -> Result:
+    def _compared(self, limits: _Limits, d: Array, format: Format, kept: int) -> Result:
         interval, sharpness = limits.interval, limits.sharpness
         d = d if limits.judged is True else np.where(limits.judged, d, np.zeros((), d.dtype))
         comparison = compare(d.reshape(interval.centre.shape), interval, format, sharpness.unit)
@@ -131,11 +163,11 @@ class GraphJudge:
         metrics["elements"] = int(np.count_nonzero(np.broadcast_to(limits.judged, d.shape)))
         ratios, centre = comparison.ratios.reshape(d.shape), interval.centre.reshape(d.shape)
         if comparison.mismatches:
-            from gemmcheck.diagnosis.graph_search import GraphFailure, diagnose_graph
+            from gemmcheck.diagnosis.graph_search import GraphFailure
+            from gemmcheck.diagnosis.undeclared import diagnose_declared
 
-            causes = diagnose_graph(
-                GraphFailure(limits.root, d, format, centre, ratios > 1, limits.judged, self.bounds)
-            )
+            failure = GraphFailure(limits.root, d, format, centre, ratios > 1, limits.judged, self.bounds)
+            causes = diagnose_declared(failure, interval.radius.reshape(d.shape))
         else:
             causes = blind_spots(comparison, sharpness, d.size, format) or _too_wide(sharpness)
             if d.size and not (metrics["elements"] or limits.unchecked):
@@ -143,7 +175,8 @@ class GraphJudge:
                     Cause("blind", "the test is blind: the reference never writes its output", "unknown")
                 ]
         causes += limits.unchecked
-        places = np.ravel_multi_index(furthest_out(comparison.ratios, WORST_KEPT), comparison.ratios.shape)
+        count = comparison.mismatches if kept < 0 else kept
+        places = np.ravel_multi_index(furthest_out(comparison.ratios, count), comparison.ratios.shape)
         found = partial(_mismatch, d, centre, interval.radius, ratios)
         return Result(
             verdict=worst(cause.verdict for cause in causes) if causes else "expected",
@@ -172,6 +205,18 @@ def merged(results: Mapping[str, Result]) -> Result:
     }
     ordered = sorted(causes, key=lambda cause: cause.verdict != verdict)
     return replace(shown, causes=(*ordered,), metrics=shown.metrics | totals)
+
+
+def _overflows(expected: Expected, format: Format) -> bool:
+    """Whether the reference's own cast to 8 bits overflowed, so that a kernel may do the same or saturate."""
+    values = expected.values
+    is_open = format.saturate is None and format.saturates
+    return is_open and values is not None and values.dtype == format.dtype and bool(_not_finite(values).any())
+
+
+def _not_finite(values: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # uninitialised memory may hold a signalling NaN
+        return np.asarray(~np.isfinite(values))
 
 
 def _unchecked(kind: str, mask: Array, root: Node, why: str) -> list[Cause]:

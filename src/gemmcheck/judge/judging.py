@@ -1,7 +1,10 @@
 """From limits and an output to a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice
+from typing import Any
 
 from gemmcheck.devices.device import Device
 from gemmcheck.diagnosis.failure import Failure
@@ -15,13 +18,38 @@ from gemmcheck.limits.limits import Limits
 from gemmcheck.limits.output_limits import Outcome, OutputLimits, outcome_of
 from gemmcheck.limits.replay import furthest_out, spread_out
 from gemmcheck.limits.statistics import holds_only_narrow_values
-from gemmcheck.operation.arithmetic import arithmetic_of
 from gemmcheck.operation.operation import Operation
+from gemmcheck.operation.variants import Variant, variants_of
 from gemmcheck.outputs.origins import Origin
 from gemmcheck.verdicts import Cause, worst
 
 WORST_KEPT = 16
 _NEARLY_ALL = 0.9
+
+
+class _VariantJudge:
+    """The limits of one variant of an operation."""
+
+    def __init__(
+        self, variant: Variant, reference: Reference | None, lost_digits: Mapping[str, float]
+    ) -> None:
+        operation, arithmetic, self.is_allowed = variant.operation, variant.arithmetic, variant.is_allowed
+        reference = reference or reference_of(operation.a, operation.b)
+        flushed = flushed_sums(operation, arithmetic)
+        unreplayed = Limits(operation, reference, arithmetic, lost_digits, flushed=flushed)
+        self._sample = unreplayed.replayed(spread_out(operation.shape))
+        self.limits = unreplayed.widened(self._sample)
+        self._by_output: dict[tuple[str, Format], OutputLimits] = {}
+
+    def outcome(self, d: Array, output: str) -> Outcome:
+        limits = self.limits
+        format = limits.arithmetic.output(output_format(limits.operation, d))
+        if (output, format) not in self._by_output:
+            all_integer = format.kind == limits.arithmetic.accumulator.kind == "integer"
+            if all_integer or output != limits.output:
+                limits = replace(limits, integer_output=all_integer, output=output)
+            self._by_output[output, format] = OutputLimits(limits, format, (self._sample,))
+        return outcome_of(limits.operation.flatten(d), self._by_output[output, format])
 
 
 class Judge:
@@ -36,31 +64,31 @@ class Judge:
         *,
         reference: Reference | None = None,
         lost_digits: Mapping[str, float] | None = None,
+        **declared: Any,
     ) -> None:
         """Computes the reference unless it is given. `lost_digits` is as in `Limits`."""
-        arithmetic = arithmetic_of(operation, device, compute, reduction)
-        reference = reference or reference_of(operation.a, operation.b)
-        flushed = flushed_sums(operation, arithmetic)
-        unreplayed = Limits(operation, reference, arithmetic, lost_digits or {}, flushed=flushed)
-        self._sample = unreplayed.replayed(spread_out(operation.shape))
-        self.limits = unreplayed.widened(self._sample)
-        self._by_output: dict[tuple[str, Format], OutputLimits] = {}
+        declared |= {"compute": compute, "reduction": reduction}
+        self._variants = partial(variants_of, operation, device, **declared)
+        self._judge_of: Callable[[Variant], _VariantJudge] = lambda variant: _VariantJudge(
+            variant, reference if variant.operation is operation else None, lost_digits or {}
+        )
+        self._first = self._judge_of(next(self._variants()))
+        self.limits = self._first.limits
 
     def judge(
         self, d: Array, origin: Origin = "supplied", kept: int = WORST_KEPT, output: str = "d"
     ) -> Result:
         """The result for one of the operation's outputs. It lists `kept` mismatches, or with -1 all."""
-        outcome = self.outcome(d, output)
+        outcome, *others = self._outcomes(d, output)
         applied, comparison = outcome.output_limits, outcome.comparison
         limits, format, sharpness = applied.limits, applied.format, applied.sharpness
-        d = limits.operation.flatten(d)
+        flat = limits.operation.flatten(d)
         if outcome.fails:
-            from gemmcheck.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
-
-            causes = diagnose(Failure(limits, d, format, comparison))
+            barred = (judge.outcome(d, output) for judge in self._others if not judge.is_allowed)
+            causes = _explained(flat, outcome, chain(others, barred))
         else:
-            causes = holds_only_narrow_values(limits, self._sample, d, format)
-            causes += blind_spots(comparison, sharpness, d.size, format)
+            causes = holds_only_narrow_values(limits, applied.samples[0], flat, format)
+            causes += blind_spots(comparison, sharpness, flat.size, format)
         return Result(
             verdict=worst(cause.verdict for cause in causes) if causes else "expected",
             causes=tuple(causes),
@@ -69,20 +97,43 @@ class Judge:
             arithmetic=str(limits.arithmetic),
             model_assumed=limits.arithmetic.assumed,
             reference_exact=limits.reference.exact,
-            worst=_mismatches(d, limits, comparison, comparison.mismatches if kept < 0 else kept),
+            worst=_mismatches(flat, limits, comparison, comparison.mismatches if kept < 0 else kept),
             ratios=comparison.ratios,
         )
 
     def outcome(self, d: Array, output: str = "d") -> Outcome:
         """The comparison that a verdict rests on, and its limits after any second looks."""
-        limits = self.limits
-        format = output_format(limits.operation, d)
-        if (output, format) not in self._by_output:
-            all_integer = format.kind == limits.arithmetic.accumulator.kind == "integer"
-            if all_integer or output != limits.output:
-                limits = replace(limits, integer_output=all_integer, output=output)
-            self._by_output[output, format] = OutputLimits(limits, format, (self._sample,))
-        return outcome_of(limits.operation.flatten(d), self._by_output[output, format])
+        return self._outcomes(d, output)[0]
+
+    @cached_property
+    def _others(self) -> list[_VariantJudge]:
+        return [self._judge_of(variant) for variant in islice(self._variants(), 1, None)]
+
+    def _outcomes(self, d: Array, output: str) -> list[Outcome]:
+        """The best first. Other variants count only after a failure, and only if zeros fail them."""
+        first = self._first.outcome(d, output)
+        others = [x.outcome(d, output) for x in self._others if x.is_allowed] if first.fails else []
+        outcomes = [first, *(other for other in others if other.output_limits.sharpness.zero_fails)]
+        return sorted(outcomes, key=lambda outcome: (outcome.fails, outcome.comparison.mismatches))
+
+
+def _explained(d: Array, outcome: Outcome, others: Iterable[Outcome]) -> list[Cause]:
+    """The causes of a failure; or, if some of it is unexplained, those of a variant that explains it all."""
+    from gemmcheck.diagnosis.diagnose import diagnose  # a pass needn't wait for it to load
+
+    unexplained: list[Cause] = []
+    for each in chain([outcome], others):
+        limits, format = each.output_limits.limits, each.output_limits.format
+        if not each.fails:
+            sentence = (
+                f"the output is that of {limits.arithmetic.operands}; if that is meant, leave out compute"
+            )
+            return [Cause("input_precision", sentence, "suspicious")]
+        causes = diagnose(Failure(limits, d, format, each.comparison))
+        if all(cause.kind != "unexplained" for cause in causes):
+            return causes
+        unexplained = unexplained or causes
+    return unexplained
 
 
 def output_format(operation: Operation, d: Array) -> Format:

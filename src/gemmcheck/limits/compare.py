@@ -83,9 +83,12 @@ def _finite_ratio(value: float, centre: float, radius: float, grid: Grid) -> flo
     """Free of branches, so that the loop around it vectorises."""
     inwards = ((value > 0) & (centre < value)) | ((value < 0) & (centre > value))
     # Below a power of two, values lie closer.
-    reach = ulp(float(np.int64(np.float64(abs(value)).view(np.int64) - inwards).view(np.float64)), grid) / 2
+    gap = ulp(float(np.int64(np.float64(abs(value)).view(np.int64) - inwards).view(np.float64)), grid)
+    reach = gap * (1 - grid.outward if inwards else grid.outward)
     excess, half = abs(value - centre) - reach, value / ulp(value, grid) / 2
-    loses_tie = (excess == radius) & (reach > 0) & (np.floor(half) != half)  # a tie rounds to the even side
+    # A tie rounds to the even side, or else to the side away from zero.
+    other_side = np.floor(half) != half if grid.ties_to_even else not inwards
+    loses_tie = (excess == radius) & (reach > 0) & other_side
     ratio = 2.0 if loses_tie else excess / radius
     return ratio if (excess > 0) | loses_tie else 0.0
 
@@ -93,15 +96,22 @@ def _finite_ratio(value: float, centre: float, radius: float, grid: Grid) -> flo
 @compiled
 def _infinite_ratio(value: float, centre: float, radius: float, grid: Grid) -> float:
     """For a value or a reference that is infinite or NaN."""
-    _, _, lowest, largest, saturates = grid
+    lowest, largest = grid.lowest, grid.largest
     if math.isnan(centre):  # formats with no NaN give what they like
         return 0.0 if math.isnan(value) or grid.epsilon == 0 or largest < 32 else math.inf
+    as_nan = math.isnan(value) and not grid.has_infinity
     if math.isinf(centre):
-        clamped = saturates and (math.isnan(value) or value == min(max(centre, lowest), largest))
-        return 0.0 if value == centre or clamped else math.inf
-    threshold = largest + ulp(largest, grid) / 2
-    reaches = math.isinf(value) and math.copysign(1.0, value) * centre + radius >= threshold
-    return 0.0 if reaches and not saturates else math.inf
+        clamped = grid.saturates and (math.isnan(value) or value == min(max(centre, lowest), largest))
+        return 0.0 if value == centre or clamped or as_nan else math.inf
+    size = abs(centre) if as_nan else math.copysign(1.0, value) * centre
+    reaches = (math.isinf(value) or as_nan) and size + radius >= largest + ulp(largest, grid) / 2
+    return 0.0 if reaches and not _clamps(grid) else math.inf
+
+
+@compiled
+def _clamps(grid: Grid) -> bool:
+    """Whether a finite result beyond the range becomes the largest value, as it does when truncated."""
+    return grid.saturates or grid.outward == 1
 
 
 @compiled
@@ -115,7 +125,7 @@ def _compare(
     unit: float,
 ) -> tuple[float, ...]:
     """Two maxima, then seven sums. Elements that are not finite are set to zero in `values`."""
-    _, _, lowest, highest, saturates = grid
+    lowest, highest, clamps = grid.lowest, grid.largest, _clamps(grid)
     worst = largest = mismatches = overflowed = squares = total = dot = d_squares = r_squares = 0.0
     targets, exact_ratios = np.empty(_RUN), np.empty(_RUN)
     for start in range(0, len(values), _RUN):
@@ -125,7 +135,7 @@ def _compare(
             value, centre = values[at], centres[at]
             unusual += not (abs(value) < math.inf) & (abs(centre) < math.inf)
             clamped = ((centre >= value) & (value == highest)) | ((centre <= value) & (value == lowest))
-            targets[i] = value if saturates & clamped else centre
+            targets[i] = value if clamps & clamped else centre
             exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], grid)
         for i in range(count if unusual else 0):
             value, centre = values[start + i], centres[start + i]
@@ -179,7 +189,7 @@ def _times(value: float, unit: float) -> float:
 
 @compiled
 def _sharpness(centres: Floats, radii: Floats, grid: Grid) -> tuple[float, float, int, int, int, float]:
-    _, _, lowest, highest, _ = grid
+    lowest, highest = grid.lowest, grid.largest
     top = 0.0
     for centre in centres:
         if lowest <= centre <= highest:
@@ -190,7 +200,7 @@ def _sharpness(centres: Floats, radii: Floats, grid: Grid) -> tuple[float, float
     for i in range(len(centres)):
         centre, radius = centres[i], radii[i]
         nonzero += centre != 0
-        zero_fails += not abs(centre) - radius <= grid.smallest / 2
+        zero_fails += not abs(centre) - radius <= grid.smallest * grid.outward
         if lowest <= centre <= highest:
             threshold = radius + ulp(centre, grid)
             largest = max(largest, threshold)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gemmcheck.devices.device import Approximations
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.operation.function import Bounds, Function
 from gemmcheck.operation.graph import Constant, Index, Node, Step, fold
@@ -30,6 +31,7 @@ class EpilogueBounds:
     lost_digits: Mapping[str, float] = field(default_factory=dict)  # relative, by tensor, in text dumps
     integers: bool = False  # whether whole numbers of any size stay exact, as in an all-integer kernel
     nan_reading: int | None = None  # which of each function's `without_nans` applies; None if NaNs spread
+    approximations: Approximations = ()
 
     def carry(self, output: Node, known: Mapping[Node, Bounds], index: Index) -> Bounds:
         """Bounds on the output before its last rounding, from those of the product or of a later node."""
@@ -60,10 +62,11 @@ class EpilogueBounds:
             for x in inputs
         ]
         inputs[0] = replace(inputs[0], bounds=self._without_nans(function, [x.bounds for x in inputs]))
-        bounds = function.carry([x.bounds for x in inputs], step.parameters)
+        arguments = [x.bounds for x in inputs], step.parameters
+        bounds = function.approximated(function.carry(*arguments), *arguments, self.approximations)
         if not function.roundings:
             return _Unrounded(bounds)
-        size = function.size(
+        size = function.gain(*step.parameters) * function.size(
             bounds.centre, *(np.abs(x.bounds.centre) if x.size is None else x.size for x in inputs)
         )
         earlier = max(x.roundings for x in inputs)

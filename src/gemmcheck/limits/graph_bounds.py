@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from gemmcheck.devices.device import Approximations
 from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.jit import in_threads
 from gemmcheck.limits.limits import Limits
 from gemmcheck.limits.product_bounds import product_limits
 from gemmcheck.operation.arithmetic import Arithmetic
+from gemmcheck.operation.conversion import cast_bounds
 from gemmcheck.operation.function import Bounds
 from gemmcheck.operation.functions import LAMBDA
 from gemmcheck.operation.graph import Constant, Matmul, Move, Node, Shape, Step, is_step, walk
@@ -63,6 +65,7 @@ class GraphBounds:
     # If given, whole nodes are kept here for graphs that share them. Otherwise each goes after its last use.
     kept: dict[Node, _Value] | None = None
     work: float = 0.0  # so far, in the time of one element's step
+    approximations: Approximations = ()
 
     def of(
         self, roots: Sequence[Node], output: Format | None = None, rows: slice | None = None
@@ -93,7 +96,9 @@ class GraphBounds:
     def limits_of(self, node: Matmul, a: Bounds, b: Bounds) -> Limits:
         """The limits of some of a product's rows, from those of its operands."""
         self.work += _PRODUCT_WORK + b.centre.size + a.centre.size * b.centre.shape[1] * _MULTIPLY_ADD_WORK
-        return product_limits(a, b, node.formats, self.arithmetic_of(node))
+        arithmetic = self.arithmetic_of(node)
+        a, b = (cast_bounds(x, own, arithmetic.mode) for x, own in zip((a, b), node.formats, strict=True))
+        return product_limits(a, b, tuple(map(arithmetic.mode.multiplied, node.formats)), arithmetic)
 
     def _some_rows(self, root: Node, streamed: set[Node], values: dict[Node, _Value], rows: slice) -> _Value:
         if root in values:
@@ -141,7 +146,8 @@ class GraphBounds:
 
     def _stepped(self, step: Step, values: list[_Value]) -> _Value:
         function, inputs = step.function, [_widened(value.bounds()) for value in values]
-        centre, radius = function.carry(inputs, step.parameters)
+        carried = function.carry(inputs, step.parameters)
+        centre, radius = function.approximated(carried, inputs, step.parameters, self.approximations)
         if function.roundings:
             size = function.size(centre, *(np.abs(x.centre) for x in inputs))
             if inputs[-1].is_exact and np.all(function.is_exact(*(x.centre for x in inputs))):

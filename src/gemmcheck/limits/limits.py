@@ -138,7 +138,10 @@ class Limits:
     def epilogue_bounds(self) -> EpilogueBounds:
         accumulator = self.arithmetic.accumulator
         register = FORMATS["f32"] if accumulator.kind == "integer" else accumulator
-        return EpilogueBounds(register, self.lost_digits, self.integer_output, self.nan_reading)
+        approximations = self.arithmetic.approximations
+        return EpilogueBounds(
+            register, self.lost_digits, self.integer_output, self.nan_reading, approximations
+        )
 
     def _sizes(self, index: Index, epilogue: Epilogue) -> Sizes:
         reference, sums, k = self.reference, self.reference.sums[index], self.operation.k

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FLAVOURS, FORMATS, Format
-from gemmcheck.formats.rounding import Mode
+from gemmcheck.formats.catalog import FLAVOURS, FORMATS, Format, Mode
 
 
 @dataclass(frozen=True)
@@ -18,20 +17,26 @@ class ComputeMode:
     bias: float = 0.0  # the largest mean of that error
     tensilelite_per_root_k: float | None = None  # TensileLite's tolerance for an f32 output, over √k
     promotes: bool = True  # whether a short accumulator is emptied into f32 now and then
+    # What f32 and 16-bit inputs are rounded to, to nearest. The reference is then that of the rounded inputs.
+    cast_to: Format | None = None
 
     def multiplied(self, stored: Format) -> Format:
         """The format in which an input that is stored in this one is multiplied."""
+        if self.cast_to and stored.kind == "float" and stored.bits in (16, 32):
+            return self.cast_to
         return self.multiplied_as if self.multiplied_as and stored.name == "f32" else stored
 
 
+CASTS = ("bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
 COMPUTE_MODES = {
     # Units truncate tf32, and software may round it first.
     "tf32": ComputeMode(FORMATS["tf32"], ("toward_zero", "away", "nearest"), 1, 2**-10.5, 2**-10, 0.01),
     "tf32x3": ComputeMode(FORMATS["bf16"], ("nearest",), 3, 2**-15, 2**-15, 0.01),
     "tf32x1": ComputeMode(FORMATS["bf16"], ("nearest",), 1, 2**-7.5, 0.0, 0.3),
     "fp8_fast": ComputeMode(promotes=False),
+    **{name: ComputeMode(cast_to=FORMATS[name]) for name in CASTS},
 }
-CONVERTING = tuple(name for name, mode in COMPUTE_MODES.items() if mode.multiplied_as)
+CONVERTING = tuple(name for name, mode in COMPUTE_MODES.items() if mode.multiplied_as or mode.cast_to)
 REDUCTIONS = ("bf16", "f16")  # the formats in which split-k's partial sums may be kept
 _AS_STORED = ComputeMode()
 
@@ -47,5 +52,8 @@ def require_compute_fits(compute: str | None, *formats: str) -> None:
     if compute in COMPUTE_MODES and not COMPUTE_MODES[compute].promotes:
         if not all(f in FLAVOURS or (FORMATS[f].bits <= 8 and FORMATS[f].kind == "float") for f in formats):
             raise InputError(f"compute={compute} applies to floats of up to 8 bits, not {named}")
+    elif compute in CASTS:
+        if {"f64", "c128"}.intersection(formats) or not {"f32", "c64", "bf16", "f16", compute} & {*formats}:
+            raise InputError(f"compute={compute} applies to f32 and 16-bit inputs, but these are {named}")
     elif compute and not {"f32", "c64"}.intersection(formats):
         raise InputError(f"compute={compute} applies to f32 inputs, but these are {named}")

@@ -1,10 +1,14 @@
 """The arithmetic that a kernel declares, on the units that its device has."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any, get_args
 
-from gemmcheck.devices.device import Device
-from gemmcheck.errors import require_one_of
-from gemmcheck.formats.catalog import FORMATS, USUAL_BLOCK, Format
+import numpy as np
+
+from gemmcheck.devices.device import Approximations, Device
+from gemmcheck.errors import InputError, require_one_of, unknown_name
+from gemmcheck.formats.catalog import FORMATS, USUAL_BLOCK, Format, Mode
 from gemmcheck.matrix_units.compute import (
     COMPUTE_MODES,
     REDUCTIONS,
@@ -14,6 +18,7 @@ from gemmcheck.matrix_units.compute import (
 )
 from gemmcheck.matrix_units.model import Rule, UnitModel
 from gemmcheck.operation.operation import Operation
+from gemmcheck.operation.terms import DECLARATIONS
 
 FMA_CHAIN = UnitModel(Rule.EXACT_BLOCK, 1)
 _THIRTEEN_BITS = UnitModel(Rule.ALIGN_AND_TRUNCATE, 16, 13, 13, promote_every=128)
@@ -24,6 +29,11 @@ _LOOSEST = {
     "tf32": (UnitModel(Rule.ALIGN_AND_TRUNCATE, 4, 24),),
 }
 _FLUSHING = UnitModel(Rule.PAIRWISE, 4)  # no looser than those, but for the subnormals that it drops
+_CHOICES: dict[str, Collection[str]] = {
+    "compute": COMPUTE_MODES,
+    "reduction": REDUCTIONS,
+    "rounding": get_args(Mode),
+}
 
 
 @dataclass(frozen=True)
@@ -35,42 +45,72 @@ class Arithmetic:
     assumed: bool = False  # whether the units stand in for a device with no known model
     compute: str | None = None
     reduction: Format | None = None
+    rounding: Mode = "nearest"  # of the output
+    saturate: bool | None = None  # None leaves that to the output's format
+    approximations: Approximations = ()
+    operands: str = ""  # in words, if they are not multiplied as declared
 
     @property
     def mode(self) -> ComputeMode:
         return compute_mode(self.compute)
 
+    def output(self, format: Format) -> Format:
+        """The format, with the declared conversion to it."""
+        if self.saturate is False and not format.has_nan:
+            raise InputError(
+                f"saturate=False needs an output with an infinity or a NaN, and {format.name} has none"
+            )
+        return replace(format, rounding=self.rounding, saturate=self.saturate)
+
     def __str__(self) -> str:
         units = " or ".join(map(str, self.units)) or f"{self.accumulator.name} accumulation"
-        declared = [self.compute, f"{self.reduction.name} reduction" if self.reduction else None]
+        declared = [
+            f"inputs cast to {self.compute}" if self.mode.cast_to else self.compute,
+            self.operands,
+            f"{self.reduction.name} reduction" if self.reduction else None,
+            None if self.rounding == "nearest" else f"rounding {self.rounding}",
+            None if self.saturate is None else "saturating" if self.saturate else "not saturating",
+        ]
         return "; ".join(filter(None, [units, *declared]))
 
 
 def arithmetic_of(
-    operation: Operation, device: Device | None, compute: str | None = None, reduction: str | None = None
+    operation: Operation,
+    device: Device | None,
+    compute: str | None = None,
+    reduction: str | None = None,
+    **declared: Any,
 ) -> Arithmetic:
     """The declared arithmetic on the device's units or, with no device or model, on the loosest known."""
-    scaling = operation.a.scaling or operation.b.scaling
-    return arithmetic_for((operation.a.format, operation.b.format), scaling, device, compute, reduction)
+    formats, scaling = (operation.a.format, operation.b.format), operation.a.scaling or operation.b.scaling
+    return arithmetic_for(formats, scaling, device, compute, reduction, **declared)
 
 
 def arithmetic_for(
     formats: tuple[Format, ...],
     scaling: tuple[str, int] | None,
     device: Device | None,
-    compute: str | None,
-    reduction: str | None,
+    compute: str | None = None,
+    reduction: str | None = None,
+    *,
+    rounding: Mode | None = None,
+    saturate: bool | None = None,
 ) -> Arithmetic:
     """As `arithmetic_of`, from the operands' formats, and their scales' format and block length."""
-    require_one_of("compute", compute, COMPUTE_MODES)
-    require_one_of("reduction", reduction, REDUCTIONS)
+    require_declared(compute=compute, reduction=reduction, rounding=rounding, saturate=saturate)
     names = [format.name for format in formats]
     require_compute_fits(compute, *names)
-    partial_sums = FORMATS[reduction] if reduction else None
+    single = Arithmetic(
+        FORMATS["f32"],
+        reduction=FORMATS[reduction] if reduction else None,
+        rounding=rounding or "nearest",
+        saturate=None if saturate is None else bool(saturate),
+        approximations=device.approximations if device else (),
+    )
     if "f64" in names:
-        return Arithmetic(FORMATS["f64"], reduction=partial_sums)
+        return replace(single, accumulator=FORMATS["f64"], approximations=())
     if all(format.kind == "integer" for format in formats):
-        return Arithmetic(FORMATS["i32"])
+        return replace(single, accumulator=FORMATS["i32"], reduction=None)
     mode = compute_mode(compute)
     a, b = map(mode.multiplied, formats)
     in_hardware = scaling if scaling and scaling[0] in USUAL_BLOCK else None
@@ -79,9 +119,18 @@ def arithmetic_for(
     if not mode.promotes:
         units = tuple(replace(unit, promote_every=None) for unit in units)
     assumed = bool(units) and not known
-    return Arithmetic(
-        FORMATS["f32"], tuple(u for u in units if u != FMA_CHAIN), assumed, compute, partial_sums
-    )
+    return replace(single, units=tuple(u for u in units if u != FMA_CHAIN), assumed=assumed, compute=compute)
+
+
+def require_declared(**declared: Any) -> None:
+    """Raises InputError unless each is a keyword of the arithmetic, with a value that it takes."""
+    for name, value in declared.items():
+        if name not in DECLARATIONS:
+            raise unknown_name("keyword", name, DECLARATIONS)
+        if name in _CHOICES:
+            require_one_of(name, value, _CHOICES[name])
+        elif not isinstance(value, bool | np.bool_ | None):
+            raise InputError(f"{name} must be True or False, not {value!r}")
 
 
 def with_flushing(operation: Operation, arithmetic: Arithmetic) -> Arithmetic | None:

@@ -1,11 +1,18 @@
-"""How float32 inputs reach a narrower multiplier."""
+"""How inputs reach a narrower multiplier."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.formats.rounding import Mode, round_to
+from gemmcheck.formats.catalog import Array, Floats, Format, Mode
+from gemmcheck.formats.rounding import round_to
 from gemmcheck.matrix_units.compute import ComputeMode
+from gemmcheck.operation.function import Bounds
+from gemmcheck.operation.functions import FUNCTIONS
+from gemmcheck.operation.graph import Product, edited
 from gemmcheck.operation.operand import Operand
+from gemmcheck.operation.operation import Operation
+from gemmcheck.operation.precision import QUANTISED_BITS
 
 _SPLIT_TILE = 16  # steps along k that a split kernel multiplies three times before it moves on
 
@@ -14,6 +21,8 @@ def converted(
     a: Operand, b: Operand, mode: ComputeMode, rounding: Mode | None = None
 ) -> tuple[Operand, Operand]:
     """Operands whose plain product is what the mode multiplies. Split ones are three times as long."""
+    if mode.cast_to:
+        return a.cast(mode.multiplied(a.format)), b.cast(mode.multiplied(b.format))
     if not (narrow := mode.multiplied_as):
         return a, b
     if mode.passes > 1:
@@ -26,6 +35,26 @@ def converted(
         for side in (a, b)
     )
     return a, b
+
+
+def with_cast_inputs(operation: Operation, mode: ComputeMode) -> Operation:
+    """The operation on the inputs that a mode's cast leaves; itself if that changes nothing."""
+    a, b = converted(operation.a, operation.b, mode) if mode.cast_to else (operation.a, operation.b)
+    if a is operation.a and b is operation.b:
+        return operation
+    product = Product(a, b)
+    outputs = {
+        name: edited(x, {operation.product: lambda _: product}) for name, x in operation.outputs.items()
+    }
+    return replace(operation, product=product, outputs=outputs)
+
+
+def cast_bounds(side: Bounds, stored: Format, mode: ComputeMode) -> Bounds:
+    """Bounds on an operand of a graph's product after a mode's cast, as if the graph had that cast."""
+    if (format := mode.cast_to) is None or mode.multiplied(stored) == stored:
+        return side
+    function = FUNCTIONS["round" if format.bits <= QUANTISED_BITS else "hold"]
+    return function.carry([Bounds(side.centre.astype(np.float64), side.radius)], (format,))
 
 
 def _split(operand: Operand, narrow: Format) -> tuple[Floats, Floats]:

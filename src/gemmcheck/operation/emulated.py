@@ -74,5 +74,6 @@ def on_unit(
             "scale_format": FORMATS[names[0] if len(set(names)) == 1 else "f32"],
             "block": block,
         }
-    formats = (mode.multiplied(FORMATS["f32"] if s.format.kind == "integer" else s.format) for s in (a, b))
+    formats = [FORMATS["f32"] if side.format.kind == "integer" else side.format for side in (a, b)]
+    formats = [mode.multiplied(format) if mode.multiplied_as else format for format in formats]
     return product(a.elements()[0], b.elements()[0], unit, *formats, **keywords)

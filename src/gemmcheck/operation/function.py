@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.devices.device import Approximations
+from gemmcheck.formats.catalog import FORMATS, Array, Floats
+
+_FLUSHED = FORMATS["f32"].smallest_normal  # approximate instructions may give zero for anything smaller
 
 
 class Bounds(NamedTuple):
@@ -45,11 +48,28 @@ class Function:
     without_nans: tuple[Callable[..., Floats], ...] = ()
     arguments: tuple[int, ...] = ()  # how many activation_args it may take; empty unless it is an activation
     siblings: dict[str, str] = field(default_factory=dict)  # functions that it is mistaken for, in words
+    other_form: str | None = None  # a function so near to it that libraries offer the two under one name
+    # By approximate instruction: how far the result moves for each unit of that instruction's relative error,
+    # from the result, the inputs and the parameters.
+    instructions: dict[str, Callable[..., Floats | float]] = field(default_factory=dict)
+    gain: Callable[..., float] = lambda *_: 1.0  # the parameter that multiplies the result, and so its `size`
 
     @property
     def title(self) -> str:
         """Its name in a sentence."""
         return self.description or self.name
+
+    def approximated(
+        self, result: Bounds, inputs: list[Bounds], parameters: tuple[Any, ...], errors: Approximations
+    ) -> Bounds:
+        """The result's bounds in a kernel that may use instructions with these errors."""
+        radius = result.radius
+        for instruction, error in errors:
+            if moves := self.instructions.get(instruction):
+                size = np.abs(moves(result.centre, *(x.centre for x in inputs), *parameters))
+                moved = error * (size + result.radius) + _FLUSHED
+                radius = radius + np.where((size > 0) & (size < np.inf), moved, 0.0)
+        return Bounds(result.centre, radius)
 
     def carry(self, inputs: list[Bounds], parameters: tuple[Any, ...]) -> Bounds:
         """Bounds on the exact result for any inputs within theirs."""

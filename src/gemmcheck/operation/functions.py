@@ -112,6 +112,14 @@ def _nan_as(infinity: float) -> Callable[[Floats], Floats]:
     return lambda x: np.where(np.isnan(x), infinity, x)
 
 
+def _clipped_relu(x: Floats, threshold: float, top: float) -> Floats:
+    return np.minimum(np.where(x <= threshold, 0.0, x), top)
+
+
+def _outer(inner: float = 1.0, outer: float = 1.0) -> float:
+    return abs(outer)
+
+
 def _gated(
     name: str, value: Callable[..., Floats], turns: Callable[..., tuple[float, ...]], *arguments: int
 ) -> Function:
@@ -124,6 +132,30 @@ def _gated(
         size=lambda _, x: x,
         without_nans=(lambda x: np.where(x == -np.inf, 0.0, x),),
         arguments=arguments,
+        # The gate is (1 + t) / 2, or r = 1 / (1 + e), or 1 − r; and e moves r by r · (1 − r).
+        instructions={
+            "tanh": lambda y, x, *_: y - x / 2,
+            "exp": lambda y, x, *_: x / 4,
+            "reciprocal": lambda y, x, *_: x,
+        },
+    )
+
+
+def _scaled(function: Function, name: str) -> Function:
+    """The function times its one argument."""
+
+    def scaled(moves: Callable[..., Floats | float]) -> Callable[..., Floats | float]:
+        return lambda _, x, factor: factor * moves(function.value(x), x)
+
+    return replace(
+        function,
+        name=name,
+        value=lambda x, factor: factor * function.value(x),
+        turns=lambda _: function.turns(),
+        roundings=function.roundings + 1,
+        arguments=(1,),
+        instructions={instruction: scaled(moves) for instruction, moves in function.instructions.items()},
+        gain=abs,
     )
 
 
@@ -196,13 +228,18 @@ _ARITHMETIC = (
         radius=_quotient_radius,
         roundings=_LIBRARY_ROUNDINGS,
         siblings={"multiply": "multiplied instead of dividing"},
+        instructions={"reciprocal": lambda y, _, divisor: np.where(is_power_of_two(divisor), 0.0, y)},
     ),
     _ADD,
     replace(_ADD, name="subtract", infix="({} - {})", value=np.subtract, siblings={"add": "was added"}),
     Function("negative", np.negative, lambda _, x: x.radius, infix="-{}"),
-    Function("abs", np.abs, lambda _, x: x.radius),
-    Function("power", _power, turns=lambda _: (0.0,), roundings=_LIBRARY_ROUNDINGS),
-    Function("exp", np.exp, roundings=_LIBRARY_ROUNDINGS, size=lambda y, x: np.where(y > 0, y * (1 + x), 0)),
+    Function(
+        "power",
+        _power,
+        turns=lambda _: (0.0,),
+        roundings=_LIBRARY_ROUNDINGS,
+        instructions={"reciprocal": lambda y, _, exponent: y if exponent < 0 else 0.0},
+    ),
     Function("log", np.log, roundings=_LIBRARY_ROUNDINGS, size=lambda y, _: 1 + np.abs(y)),
     _bounded("erf", lambda x: 1 - _erfc(x)),
     _wave("sin", np.sin),
@@ -231,31 +268,84 @@ _OF_ROWS = (
     ),
     Function("max", rows.row_max, rows.max_radius, of_rows=True, reduces=True),
     Function(
-        "softmax", rows.softmax, rows.softmax_radius, roundings=LAMBDA, size=rows.softmax_size, of_rows=True
+        "softmax",
+        rows.softmax,
+        rows.softmax_radius,
+        roundings=LAMBDA,
+        size=rows.softmax_size,
+        of_rows=True,
+        instructions={"exp": lambda y, *_: 2 * y, "reciprocal": lambda y, *_: y},  # a share, and the sum
     ),
 )
+_GELU = _gated("gelu", _gelu, lambda: (-0.7524614,), 0)
+_SWISH = _gated(
+    "swish", lambda x, beta=1.0: x * _sigmoid(beta * x), lambda beta=1.0: (-1.2784645 / (beta or 1),), 0, 1
+)
+# Their names and arguments are those of hipBLASLt and TensileLite.
 _ACTIVATIONS = (
     Function("relu", lambda x: np.maximum(x, 0.0), without_nans=(_nan_as(-np.inf),), arguments=(0,)),
-    replace(_gated("gelu", _gelu, lambda: (-0.7524614,), 0), description="the tanh form of GELU"),
-    _gated(
-        "swish",
-        lambda x, beta=1.0: x * _sigmoid(beta * x),
-        lambda beta=1.0: (-1.2784645 / (beta or 1),),
-        0,
-        1,
-    ),
+    replace(_GELU, description="the tanh form of GELU", other_form="gelu_erf"),
+    _SWISH,
     Function("clamp", np.clip, without_nans=(_nan_as(-np.inf), _nan_as(np.inf)), arguments=(2,)),
-    replace(_gated("gelu_erf", _gelu_erf, lambda: (-0.7517915,), 0), description="the erf form of GELU"),
-    _bounded("sigmoid", _sigmoid, 0),
-    _bounded("tanh", np.tanh, 0),
+    replace(
+        _gated("gelu_erf", _gelu_erf, lambda: (-0.7517915,), 0),
+        description="the erf form of GELU",
+        other_form="gelu",
+        instructions={name: moves for name, moves in _GELU.instructions.items() if name != "tanh"},
+    ),
+    replace(_SWISH, name="silu", arguments=(0,)),
+    replace(
+        _bounded("sigmoid", _sigmoid, 0),
+        instructions={"tanh": lambda y, _: y - 0.5, "exp": lambda *_: 0.25, "reciprocal": lambda *_: 1.0},
+    ),
+    replace(
+        _bounded("tanh", lambda x, inner=1.0, outer=1.0: outer * np.tanh(inner * x), 0, 2),
+        instructions={  # without an instruction of its own, it is 1 − 2r
+            "tanh": lambda y, *_: y,
+            "exp": lambda y, x, *factors: _outer(*factors) / 2,
+            "reciprocal": lambda y, x, *factors: 2 * _outer(*factors),
+        },
+        gain=_outer,
+    ),
+    Function("abs", np.abs, lambda _, x: x.radius, arguments=(0,)),
+    Function(
+        "exp",
+        np.exp,
+        roundings=_LIBRARY_ROUNDINGS,
+        size=lambda y, x: np.where(y > 0, y * (1 + x), 0),
+        arguments=(0,),
+        instructions={"exp": lambda y, _: y},
+    ),
+    Function(
+        "leakyrelu",
+        lambda x, slope: np.where(x > 0, x, slope * x),
+        turns=lambda _: (0.0,),
+        roundings=_SCALE_ROUNDINGS,
+        size=lambda y, x: np.where(y == x, 0.0, np.abs(y)),
+        arguments=(1,),
+    ),
+    Function(
+        "clippedrelu",
+        _clipped_relu,
+        turns=lambda threshold, _: (threshold, math.nextafter(threshold, math.inf)),
+        without_nans=(_nan_as(-np.inf),),
+        arguments=(2,),
+    ),
+    _scaled(_GELU, "geluscaling"),
 )
 FUNCTIONS = {row.name: row for row in (*_ARITHMETIC, *_ROUNDINGS, *_CHOICES, *_OF_ROWS, *_ACTIVATIONS)}
 ACTIVATIONS = {row.name: row for row in _ACTIVATIONS}
+GATED = {"swiglu": "silu"}  # the function of the first half of the columns, which multiplies the second half
 
 
-def require_activation(name: str | None, arguments: tuple[float, ...]) -> None:
+def require_activation(name: str | None, arguments: tuple[float, ...], may_be_gated: bool = False) -> None:
     """Raises InputError unless there is such an activation, and it takes so many arguments."""
-    require_one_of("activation", name, ACTIVATIONS)
-    counts = ACTIVATIONS[name].arguments if name else (0,)
+    require_one_of("activation", name, [*ACTIVATIONS, *GATED])
+    if name in GATED and not may_be_gated:
+        raise InputError(
+            f"activation {name} halves D's columns, which a suite's problem cannot do;"
+            " check such an output with gemmcheck.check or `gemmcheck check`"
+        )
+    counts = ACTIVATIONS[GATED.get(name, name)].arguments if name else (0,)
     if len(arguments) not in counts:
         raise InputError(f"activation {name} takes {counts[-1]} activation_args, not {len(arguments)}")

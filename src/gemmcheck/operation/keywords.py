@@ -1,7 +1,8 @@
 """The front end that builds an operation's graph from hipBLASLt's keywords."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Unpack
 
@@ -9,18 +10,24 @@ import numpy as np
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.arrays import as_array
-from gemmcheck.formats.catalog import Array, format_of
+from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.operation.functions import require_activation
 from gemmcheck.operation.graph import Constant, Node, Product, step
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.operation import Operation, real_parts
+from gemmcheck.operation.precision import QUANTISED_BITS
 from gemmcheck.operation.scales import batched, broadcasts_to, operand_of
 from gemmcheck.operation.sizes import require_checkable_size
-from gemmcheck.operation.terms import TERMS, Tensor, Terms, terms_with
+from gemmcheck.operation.terms import TERMS, Role, Tensor, Terms, terms_with
 
 
 def operation_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Operation:
     """The operation with the output `d`. `a` is [..., m, k], `b` is [..., k, n], and batch axes broadcast."""
+    return statement_of(a, b, **terms).operation()
+
+
+def statement_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> "Statement":
+    """As `operation_of`, but short of the graph, so that a gated activation can be stated too."""
     for name in terms.keys() - TERMS.keys():
         raise unknown_name("keyword", name, TERMS)
     a, b = as_array(a), as_array(b)
@@ -39,20 +46,12 @@ def operation_of(a: Tensor, b: Tensor, **terms: Unpack[Terms]) -> Operation:
         if value is not None and TERMS[name].role not in ("scale", "activation")
     }
     numbers |= {name: x for name, x in {"a_scale": a_factor, "b_scale": b_factor}.items() if x is not None}
-    builder = _Builder(shape, is_complex, numbers)
-    ignored_c = builder.without_unused_c()
-    node = builder.scaled(step("to_float", product) if kinds == {"integer"} else product)
-    for name in filter(numbers.__contains__, terms_with("addend")):
-        node = step("add", node, builder.addend(name))
+    ignored_c = _without_unused_c(numbers)
     activation, arguments = terms.get("activation"), _arguments(terms.get("activation_args"))
-    require_activation(activation, arguments)
-    if activation:
-        if is_complex:
-            raise InputError("a complex product has no activation")
-        node = step(activation, node, parameters=arguments)
-    for name in filter(numbers.__contains__, terms_with("output_factor")):
-        node = step("multiply", node, builder.multiplier(name, TERMS[name].title, builder.product_of([name])))
-    return Operation(product, {"d": node}, shape, is_complex, ignored_c)
+    require_activation(activation, arguments, may_be_gated=True)
+    if activation and is_complex:
+        raise InputError("a complex product has no activation")
+    return Statement(product, shape, is_complex, numbers, ignored_c, activation, arguments)
 
 
 def _output_shape(a: Array, b: Array) -> tuple[int, ...]:
@@ -94,29 +93,78 @@ def _as_real(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     return Operand(real_parts(a.values)), Operand(pairs.reshape(batch, 2 * n, 2 * k))
 
 
+def _without_unused_c(numbers: dict[str, Array]) -> Array | None:
+    """Takes out, and returns, a C that beta = 0 leaves out."""
+    beta = numbers.get("beta")
+    if beta is None and "c" in numbers:
+        raise InputError("c is given without beta; say beta=1 to add it, or beta=0 to ignore it")
+    if beta is None or not beta.any():
+        return numbers.pop("c", None)
+    if "c" not in numbers:
+        raise InputError("beta is not 0, but there is no c")
+    return None
+
+
 @dataclass(frozen=True)
-class _Builder:
-    """Makes the graph's constants, by broadcasting the terms that were given over the real output."""
+class Statement:
+    """What the keywords say. It makes a graph's constants by broadcasting the terms over the real output."""
 
-    shape: tuple[int, ...]
+    product: Product
+    shape: tuple[int, ...]  # of a @ b
     is_complex: bool
-    numbers: dict[str, Array]
+    numbers: dict[str, Array]  # the terms that were given, with the scales that don't vary along k
+    ignored_c: Array | None
+    activation: str | None
+    arguments: tuple[float, ...]
 
-    def without_unused_c(self) -> Constant | None:
-        """Takes out, and returns, a C that beta = 0 leaves out."""
-        beta = self.numbers.get("beta")
-        if beta is None and "c" in self.numbers:
-            raise InputError("c is given without beta; say beta=1 to add it, or beta=0 to ignore it")
-        if beta is not None and beta.any():
-            if "c" not in self.numbers:
-                raise InputError("beta is not 0, but there is no c")
-            return None
-        c = self.numbers.pop("c", None)
-        return Constant("c", "C", self._spread_addend(c)) if c is not None and c.shape == self.shape else None
+    def operation(self) -> Operation:
+        require_activation(self.activation, self.arguments)
+        product, c = self.product, self.ignored_c
+        is_whole = product.a.format.kind == product.b.format.kind == "integer"
+        node = self.scaled(step("to_float", product) if is_whole else product)
+        for name in self.given("addend"):
+            node = step("add", node, self.addend(name))
+        if self.activation:
+            node = step(self.activation, node, parameters=self.arguments)
+        for name in self.given("output_factor"):
+            node = step("multiply", node, self.multiplier(name, TERMS[name].title, self.product_of([name])))
+        ignored = None if c is None or c.shape != self.shape else Constant("c", "C", self._spread_addend(c))
+        dequantised = self._dequantised if self.quantised else None
+        return Operation(product, {"d": node}, self.shape, self.is_complex, ignored, dequantised=dequantised)
+
+    def given(self, role: Role) -> list[str]:
+        """The names of the terms with this role that were given."""
+        return [name for name in terms_with(role) if name in self.numbers]
+
+    @property
+    def quantised(self) -> str | None:
+        """`a` or `b`, if that operand alone has up to 8 bits, and it has scales."""
+        narrow = [(name, x) for name, x in vars(self.product).items() if x.format.bits <= QUANTISED_BITS]
+        scaled = [name for name, x in narrow if x.scales is not None or f"{name}_scale" in self.numbers]
+        return scaled[0] if scaled and len(narrow) == 1 else None
+
+    def with_scales_inside(self) -> "Statement":
+        """With the quantised operand's scales on that operand, even if they don't vary along k."""
+        name, numbers = self.quantised, dict(self.numbers)
+        if not name or (factor := numbers.pop(f"{name}_scale", None)) is None:
+            return self
+        values = getattr(self.product, name).values
+        scales = batched(factor if name == "a" else factor.mT, self.shape[:-2])
+        operand = Operand(values, np.broadcast_to(scales, (*values.shape[:2], 1)), max(1, values.shape[2]))
+        return replace(self, product=replace(self.product, **{name: operand}), numbers=numbers)
+
+    def _dequantised(self, format: Format) -> Operation:
+        """A kernel multiplies elements and scales in f32, or in a narrower type that gives the same."""
+        inside, name = self.with_scales_inside(), str(self.quantised)
+        operand = getattr(inside.product, name)
+        with np.errstate(all="ignore"):
+            values = operand.values.astype(np.float32) * operand.spread_scales().astype(np.float32)
+        product = replace(inside.product, **{name: Operand(values).cast(format)})
+        return replace(inside, product=product).operation()
 
     def scaled(self, node: Node) -> Node:
         """The node times alpha, and times the scales that don't vary along k."""
-        names = [name for name in (*terms_with("factor"), *terms_with("scale")) if name in self.numbers]
+        names = [*self.given("factor"), *self.given("scale")]
         if not names:
             return node
         factor, title = self.product_of(names), "alpha (with any tensor or vector scales)"

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats, Format, format_of
+from gemmcheck.formats.arrays import without_repeats
+from gemmcheck.formats.catalog import Array, Floats, Format, Mode, format_of
 from gemmcheck.formats.decoding import decode
-from gemmcheck.formats.rounding import Mode, round_to
+from gemmcheck.formats.rounding import round_to
 from gemmcheck.jit import compiled
 
 
@@ -54,6 +55,19 @@ class Operand:
     def rounded(self, format: Format, mode: Mode = "nearest") -> "Operand":
         """With each element converted to the format."""
         return replace(self, values=round_to(self.elements(), format, mode).astype(format.dtype))
+
+    def cast(self, format: Format) -> "Operand":
+        """As `rounded` to nearest, for elements that float32 holds; but quick, and light on memory."""
+        if format == self.format:
+            return self
+        values = without_repeats(self.values).astype(np.float32, copy=False)
+        with np.errstate(all="ignore"):
+            values = values.clip(format.lowest, format.largest) if format.saturates else values
+            return replace(self, values=np.broadcast_to(values.astype(format.dtype), self.values.shape))
+
+    def spread_scales(self) -> Array | None:
+        """Each element's scale, in the type that scales are stored in."""
+        return None if self.scales is None else self.scales.repeat(self.block, 2)[..., : self.values.shape[2]]
 
     def flushed(self) -> "Operand":
         """With zeros for its subnormal elements; the operand itself if it has none."""

@@ -1,11 +1,11 @@
 """A GEMM with its data, in one form: real, with a single batch axis."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from gemmcheck.formats.catalog import Array, Floats
+from gemmcheck.formats.catalog import Array, Floats, Format
 from gemmcheck.operation.epilogue import Epilogue
 from gemmcheck.operation.graph import Constant, Node, Product
 from gemmcheck.operation.operand import Operand
@@ -22,6 +22,8 @@ class Operation:
     ignored_c: Constant | None = None  # a C that beta = 0 leaves out, for the diagnosis
     # If the user's output is rearranged: for each of its elements, the flat place in an `output_shape`.
     layout: Array | None = None
+    # If one operand is quantised: the operation with it times its scales, rounded to a format.
+    dequantised: Callable[[Format], "Operation"] | None = None
 
     @property
     def a(self) -> Operand:

@@ -1,11 +1,14 @@
-"""The terms of a GEMM beside A and B, one row each.
+"""The terms of a GEMM beside A and B, and what a kernel may declare of its arithmetic, one row each.
 
 The API's keywords, the command's flags, a suite's fields and a kernel's arguments all come from here.
 `gemmcheck --help` imports this, so it imports nothing heavy.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict, get_type_hints
+
+from gemmcheck.errors import unknown_name
 
 Tensor = Any  # a NumPy array, a PyTorch tensor or, where it makes sense, a number
 # Where a term enters D = output_factor · activation(factor · (scale · A) @ (scale · B) + addend).
@@ -48,12 +51,44 @@ class Terms(TypedDict, total=False):
     d_scale: Annotated[Tensor, Term("output_factor", "scalar", "d_scale")]
 
 
-TERMS: dict[str, Term] = {
-    name: hint.__metadata__[0] for name, hint in get_type_hints(Terms, include_extras=True).items()
-}
+@dataclass(frozen=True)
+class Declaration:
+    kind: type[str | bool]
+    title: str  # in a sentence
+
+
+class Declared(TypedDict, total=False):
+    """The keywords that declare an arithmetic other than the default."""
+
+    compute: Annotated[str | None, Declaration(str, "a cheaper mode, such as tf32, bf16, e4m3 or fp8_fast")]
+    reduction: Annotated[str | None, Declaration(str, "bf16 or f16, for split-k partial sums")]
+    rounding: Annotated[str | None, Declaration(str, "the output's rounding: nearest, toward_zero or away")]
+    saturate: Annotated[bool | None, Declaration(bool, "whether the output is clamped to its range")]
+
+
+class Keywords(Terms, Declared, total=False):
+    """All that a check takes beside its matrices and device."""
+
+
+def _rows(keywords: type) -> dict[str, Any]:
+    return {
+        name: hint.__metadata__[0] for name, hint in get_type_hints(keywords, include_extras=True).items()
+    }
+
+
+TERMS: dict[str, Term] = _rows(Terms)
+DECLARATIONS: dict[str, Declaration] = _rows(Declared)
 KERNEL_TERMS = tuple(name for name, term in TERMS.items() if not term.folded_into)
 
 
 def terms_with(role: Role, multiplying: str | None = None) -> list[str]:
     """The names of the terms with this role, in the order in which they are applied."""
     return [name for name, term in TERMS.items() if (term.role, term.multiplies) == (role, multiplying)]
+
+
+def sorted_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The terms among them, and the declarations. Raises InputError for any other name."""
+    for name in keywords.keys() - TERMS.keys() - DECLARATIONS.keys():
+        raise unknown_name("keyword", name, [*TERMS, *DECLARATIONS])
+    terms = {name: value for name, value in keywords.items() if name in TERMS}
+    return terms, {name: value for name, value in keywords.items() if name not in TERMS}

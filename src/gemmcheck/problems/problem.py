@@ -107,7 +107,7 @@ class Problem:
     bias: str | None = None  # its format
     bias_per_column: bool = False  # hipBLASLt's bias and alpha vector are per row, unless factor-dim is 1
     activation: str | None = None
-    activation_args: tuple[float, ...] = ()  # swish: (beta,); clamp: (low, high)
+    activation_args: tuple[float, ...] = ()
     d_scale: bool = False
     # Storage, in elements. None means packed.
     lda: int | None = None
@@ -156,7 +156,9 @@ class Problem:
                 raise InputError(f"alpha, beta and activation_args must be numbers, not {value!r}")
         if math.isinf(self.alpha) or math.isinf(self.beta):
             raise InputError("alpha and beta must be finite")
-        if self.activation == "swish" and self.activation_args == (1,):  # the default
+        if self.activation == "silu":
+            object.__setattr__(self, "activation", "swish")
+        if self.activation in ("swish", "tanh") and set(self.activation_args) == {1}:  # the default
             object.__setattr__(self, "activation_args", ())
         object.__setattr__(self, "alpha", float(self.alpha))
         object.__setattr__(self, "beta", float(self.beta))

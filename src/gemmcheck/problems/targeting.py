@@ -49,6 +49,7 @@ def _lack(device: Device, name: str, scaling: Scaling | None, compute: str | Non
     if scaling and scaling.is_in_hardware:
         supported = (name, scaling.format, scaling.block) in device.block_scaled
         return None if supported else f"{name} with one {scaling.format} scale per {scaling.block}"
-    needed = (compute_mode(compute).multiplied_as or FORMATS[name].component).name
+    mode = compute_mode(compute)
+    needed = (mode.multiplied_as or mode.multiplied(FORMATS[name].component)).name
     # Where tf32 is emulated, it is by something more accurate.
     return None if needed in device.formats or (needed == "tf32" and device.xf32) else f"{needed} arithmetic"

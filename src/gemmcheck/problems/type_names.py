@@ -6,7 +6,7 @@ from typing import Any
 
 from gemmcheck.errors import InputError, unknown_name
 from gemmcheck.formats.catalog import FLAVOURS, FORMATS
-from gemmcheck.matrix_units.compute import CONVERTING
+from gemmcheck.matrix_units.compute import CASTS, CONVERTING
 from gemmcheck.problems.problem import MX, NVFP4, SCALAR, VECTOR, Problem, Scaling
 
 Fields = dict[str, Any]  # keyword arguments of Problem
@@ -132,7 +132,9 @@ def type_name(problem: Problem) -> str:
     if problem.compute == "fp8_fast":
         name += "_FAST"
     elif problem.compute:
-        name = problem.compute if name == "SSS" else f"{name}_{problem.compute}"
+        name = (
+            problem.compute if name == "SSS" and problem.compute not in CASTS else f"{name}_{problem.compute}"
+        )
     scales = (problem.a_scale, problem.b_scale)
     for prefix, pair in _PREFIXES.items():
         if scales == pair:

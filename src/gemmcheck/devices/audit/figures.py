@@ -39,7 +39,7 @@ _FIELDS = {
 @dataclass(frozen=True)
 class Figure:
     location: Location
-    entry: Location  # of the unit, memory or matrix unit whose sentences speak for it; else the top
+    entry: Location  # of the unit, memory or instruction whose sentences speak for it; else the top
     name: str  # as a formula refers to it
     value: float
     unit: str
@@ -72,7 +72,7 @@ def figures_in(document: Json) -> Iterator[Figure]:
 def _figure(location: Location, holder: Json) -> Figure:
     key = str(location[-1])
     in_map = location[:2] in (UNITS, MEMORIES)
-    entry = location[: 3 if in_map else 2 if location[0] == "MatrixUnits" else 0]
+    entry = location[: 3 if in_map else 2 if location[0] in ("MatrixUnits", "Approximations") else 0]
     rate = read_throughput(holder) if key == "Rate" else None
     if rate:
         unit, words = rate.unit, " ".join(rate.labels)
@@ -93,6 +93,8 @@ def _meaning(location: Location, holder: Json) -> tuple[str, str]:
     key = location[-1]
     if key == "Block":
         return "products", f"rule {holder['Rule']}"
+    if key == "Accuracy":
+        return holder["Unit"], ""
     if key == "Size":
         return "lanes" if location[:2] == UNITS else "KiB", ""
     if location[:2] == UNITS:

@@ -1,7 +1,9 @@
 """Every proposer. Where two reproduce an output equally well, the earlier one names the cause."""
 
 from gemmcheck.diagnosis.hypotheses import (
+    approximation,
     cells,
+    eager,
     encoding,
     epilogue,
     factors,
@@ -21,6 +23,10 @@ PROPOSERS: tuple[Proposer, ...] = (
     output_rounding.overflow,
     input_precision.narrowed,
     output_rounding.conversions,
+    approximation.other_form,
+    eager.roundings,
+    eager.roundings_of_other_form,
+    eager.autocast,
     encoding.operands,
     encoding.output,
     epilogue.edits,
@@ -31,6 +37,7 @@ PROPOSERS: tuple[Proposer, ...] = (
     k_range.tails,
     k_range.ranges,
     output_rounding.coarse_conversions,
+    input_precision.quantised,
     reduction.partial_sums,
     reduction.short_accumulators,
     factors.fitted,
@@ -43,6 +50,7 @@ PROPOSERS: tuple[Proposer, ...] = (
     misread.operands,
     misread.conjugated,
     factors.by_line,
+    approximation.tanh,
     reduction.unknown_order,
     input_precision.single_for_double,
 )

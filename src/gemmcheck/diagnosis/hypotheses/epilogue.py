@@ -98,13 +98,14 @@ def _misindexed(node: Step, width: int) -> _Edits:
 
 def _of_activation(epilogue: Epilogue) -> _Edits:
     declared = epilogue.activation
-    name = declared.function.name if declared else "no activation"
+    name = declared.function.title if declared else "no activation"
+    alike = (declared.function.name, declared.function.other_form) if declared else ()
     without: Edit = {declared: _dropped} if declared else {}
     if declared:
         yield f"{name} was left out", without
     for other, function in ACTIVATIONS.items():
-        if other != name and 0 in function.arguments:
-            claim = f"{other} was applied in place of {name}"
+        if other not in alike and 0 in function.arguments:
+            claim = f"{function.title} was applied in place of {name}"
             yield claim, {**without, epilogue.linear_end: partial(step, other)}
     if declared:
         for addition in epilogue.additions:

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from gemmcheck.diagnosis.hypotheses.sides import changed, either_side, sides_of, was
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
-from gemmcheck.formats.catalog import FORMATS, Format
-from gemmcheck.formats.rounding import Mode, round_to
+from gemmcheck.errors import InputError
+from gemmcheck.formats.catalog import FORMATS, Format, Mode
+from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.allowance import allowance
-from gemmcheck.matrix_units.compute import COMPUTE_MODES
+from gemmcheck.matrix_units.compute import CASTS, COMPUTE_MODES, require_compute_fits
 from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of
 from gemmcheck.operation.conversion import converted
 from gemmcheck.operation.operand import Operand
@@ -35,15 +38,43 @@ def narrowed(clues: Clues) -> Iterator[Hypothesis]:
         arithmetic = replace(arithmetic, units=arithmetic_of(operation, None, "tf32").units)
         claim = "the inputs were split into bf16 pairs and multiplied three times (bf16x3, or tf32x3)"
         if not arithmetic.compute:
-            yield _cheaper(claim, partial(_three_products, arithmetic))
+            yield _cheaper(claim, partial(_three_products, arithmetic), advice=_declaring("tf32x3"))
     multiplied = {side: side.whole.format for side in sides}
     if declared.passes == 1:
         multiplied = {side: declared.multiplied(format) for side, format in multiplied.items()}
-    for name, mode, verb in _CONVERSIONS:
+    # tf32 and f16 differ only near the ends of f16's range, and then the output's type is the likelier.
+    for name, mode, verb in sorted(_CONVERSIONS, key=lambda row: row[0] != clues.failure.format.name):
         wider = (side for side in sides if _loses_bits(multiplied[side], FORMATS[name]))
         rounded = changed(partial(Operand.rounded, format=FORMATS[name], mode=mode))
         for names, predict in either_side(wider, rounded, arithmetic):
-            yield _cheaper(f"{was(names)} {verb} to {name}", predict)
+            rest = [side.rows(clues.close) for side in sides if side.name not in names.split()]
+            is_mode = name == "tf32" or (name in CASTS and mode == "nearest")
+            advice = _declaring(name) if is_mode and all(_unmoved(x, name) for x in rest) else ""
+            yield _cheaper(
+                f"{was(names)} {verb} to {name}", predict, advice=advice if fits(clues, name) else ""
+            )
+
+
+def quantised(clues: Clues) -> Iterator[Hypothesis]:
+    """Inputs of 16 or 32 bits that were cast to 8, and so went to a matrix unit of that type."""
+    sides, declared = sides_of(clues), clues.failure.limits.arithmetic
+    for name in (name for name in CASTS if FORMATS[name].bits == 8 and fits(clues, name)):
+        mode = COMPUTE_MODES[name]
+        cast = [side for side in sides if mode.multiplied(side.whole.format) != side.whole.format]
+        arithmetic = replace(declared, units=arithmetic_of(clues.failure.operation, None, name).units)
+        choices = list(either_side(cast, changed(partial(Operand.cast, format=FORMATS[name])), arithmetic))
+        for names, predict in choices:
+            advice = _declaring(name) if names == choices[-1][0] else ""
+            yield _cheaper(f"{was(names)} rounded to {name}", predict, advice=advice)
+
+
+def fits(clues: Clues, compute: str) -> bool:
+    """Whether the mode could be declared for these inputs."""
+    try:
+        require_compute_fits(compute, *(side.whole.format.name for side in sides_of(clues)))
+    except InputError:
+        return False
+    return True
 
 
 def flushed(clues: Clues) -> Iterator[Hypothesis]:
@@ -62,6 +93,16 @@ def single_for_double(clues: Clues) -> Iterator[Hypothesis]:
             cheap=True,
             fingerprint=_all_single,
         )
+
+
+def _declaring(compute: str) -> str:
+    return f'pass compute="{compute}"'
+
+
+def _unmoved(rows: Operand, compute: str) -> bool:
+    """Whether the mode would leave these rows as they are."""
+    format = COMPUTE_MODES[compute].multiplied(rows.format)
+    return np.array_equal(rows.rounded(format).elements(), rows.elements(), equal_nan=True)
 
 
 def _loses_bits(stored: Format, narrow: Format) -> bool:

@@ -6,45 +6,48 @@ from itertools import product
 
 import numpy as np
 
-from gemmcheck.diagnosis.hypotheses.epilogue import of_edit
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
-from gemmcheck.formats.catalog import FORMATS, Floats, Format
-from gemmcheck.formats.rounding import Mode, round_to, spacing
-from gemmcheck.operation.graph import Edit, Node, step
+from gemmcheck.formats.catalog import FORMATS, Floats, Format, Mode
+from gemmcheck.formats.rounding import round_to, spacing
 
-_WAYPOINTS = ("f32", "f16", "tf32", "bf16")
+WAYPOINTS = ("f32", "f16", "tf32", "bf16")
 _COARSE_WAYPOINTS = {"i32": "a whole number", "e4m3": "e4m3", "e5m2": "e5m2"}
 _VERBS: dict[Mode, str] = {"nearest": "rounded", "toward_zero": "truncated"}
+_MODES: dict[Mode, tuple[str, str]] = {  # as what was done to a format, and as what was not
+    "toward_zero": ("truncated to {}", "truncated"),
+    "nearest": ("rounded to the nearest {}", "rounded to nearest"),
+    "away": ("rounded to {} with ties away from zero", "with ties away from zero"),
+}
 
 
 def conversions(clues: Clues) -> Iterator[Hypothesis]:
-    format, epilogue = clues.failure.format, clues.failure.epilogue
+    format = clues.failure.format
     name = format.name
     cheaper = partial(Hypothesis, "output_rounding", verdict="suspicious", cheap=True)
+    for mode in (mode for mode in _MODES if mode != format.rounding):
+        predict = partial(_converted, partial(round_to, format=format, mode=mode))
+        yield cheaper(rounding_claim(format, mode), predict, advice=f'pass rounding="{mode}"')
+    declared = "to nearest" if format.rounding == "nearest" else _MODES[format.rounding][1]
     others: dict[str, Callable[[Floats], Floats]] = {
-        f"truncated to {name}, not rounded to nearest": partial(round_to, format=format, mode="toward_zero"),
-        f"rounded to {name} with ties away from zero": partial(round_to, format=format, mode="away"),
-        f"rounded down to {name}, not to nearest": partial(_down, format),
-        f"rounded up to {name}, not to nearest": lambda x: -_down(format, -x),
+        f"rounded down to {name}, not {declared}": partial(_down, format),
+        f"rounded up to {name}, not {declared}": lambda x: -_down(format, -x),
     }
     if format.kind == "float":
         others[f"flushed to zero where it is subnormal in {name}"] = partial(_flushed, format)
     for what, convert in others.items():
         yield cheaper(f"the result was {what}", partial(_converted, convert))
-    early: list[Node] = []  # the product itself, or once it has been multiplied by alpha
-    if epilogue.constants or epilogue.activation:
-        early = [epilogue.product, *filter(None, [epilogue.scaling])]
-    for waypoint in (FORMATS[name] for name in _WAYPOINTS):
+    for waypoint in (FORMATS[name] for name in WAYPOINTS):
         for mode, verb in _VERBS.items():
             through = partial(round_to, format=waypoint, mode=mode)
             if waypoint != format:
                 claim = f"the result was {verb} to {waypoint.name} on its way to {name}"
                 yield cheaper(claim, partial(_converted, through))
-            for node in early if mode == "nearest" else ():
-                claim = f"the product was rounded to {waypoint.name} before the epilogue had finished"
-                rounding: Edit = {node: partial(step, "round", parameters=(waypoint,))}
-                yield cheaper(claim, of_edit(epilogue, rounding))
+
+
+def rounding_claim(format: Format, mode: Mode) -> str:
+    """That the output was rounded in this mode, and not in the format's own."""
+    return f"the result was {_MODES[mode][0].format(format.name)}, not {_MODES[format.rounding][1]}"
 
 
 def coarse_conversions(clues: Clues) -> Iterator[Hypothesis]:
@@ -67,11 +70,15 @@ def overflow(clues: Clues) -> Iterator[Hypothesis]:
         for spoiled, what in ((np.nan, "NaN"), (np.inf, "infinite")):
             convert = partial(_unsaturated, format, spoiled)
             claim = f"{beyond} became {what} instead of saturating"
-            yield Hypothesis("non_finite", claim, partial(_converted, convert), cheap=True)
+            advice = (
+                "pass saturate=False" if format.has_nan and np.isinf(spoiled) == format.has_infinity else ""
+            )
+            yield Hypothesis("non_finite", claim, partial(_converted, convert), cheap=True, advice=advice)
     else:
         clamp = partial(np.clip, min=format.lowest, max=format.largest)
-        claim = f"{beyond} were clamped instead of becoming infinite"
-        yield Hypothesis("output_rounding", claim, partial(_converted, clamp), "suspicious", cheap=True)
+        claim = f"{beyond} were clamped instead of becoming {'infinite' if format.has_infinity else 'NaN'}"
+        predict, advice = partial(_converted, clamp), "pass saturate=True"
+        yield Hypothesis("output_rounding", claim, predict, "suspicious", cheap=True, advice=advice)
 
 
 def _converted(convert: Callable[[Floats], Floats], sample: Sample) -> Prediction:

@@ -1,0 +1,42 @@
+"""The operands that a kernel may really have multiplied, each with an exact reference of its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gemmcheck.devices.device import Device
+from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_of
+from gemmcheck.operation.conversion import with_cast_inputs
+from gemmcheck.operation.operand import Operand
+from gemmcheck.operation.operation import Operation
+from gemmcheck.operation.precision import QUANTISED_BITS
+
+
+@dataclass(frozen=True)
+class Variant:
+    operation: Operation
+    arithmetic: Arithmetic
+    is_allowed: bool = True  # or else it only serves to explain a failure
+
+
+def variants_of(operation: Operation, device: Device | None, **declared: Any) -> Iterator[Variant]:
+    """The declared one, and then those for a second look. Each is worked out when it is asked for."""
+    arithmetic = arithmetic_of(operation, device, **declared)
+    cast = with_cast_inputs(operation, arithmetic.mode)
+    yield Variant(cast, arithmetic)
+    if cast is not operation and (format := arithmetic.mode.cast_to):
+        uncast = arithmetic_of(operation, device, **declared | {"compute": None})
+        words = f"inputs not cast to {format.name}"
+        yield Variant(operation, replace(uncast, operands=words), format.bits > QUANTISED_BITS)
+    for name, side, partner in (("a", cast.a, cast.b), ("b", cast.b, cast.a)):
+        if operation.dequantised and partner.format.bits == 16:
+            wide = with_cast_inputs(operation.dequantised(partner.format), arithmetic.mode)
+            if _finite(getattr(wide, name)) == _finite(side):
+                words = f"{name.upper()} dequantised to {partner.format.name}"
+                yield Variant(wide, replace(arithmetic_of(wide, device, **declared), operands=words))
+
+
+def _finite(operand: Operand) -> int:
+    return int(np.count_nonzero(np.isfinite(operand.values)))
