@@ -1,6 +1,7 @@
 """What keywords declare, against outputs that PyTorch or plain bit operations made."""
 
 import json
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +13,9 @@ from gemmcheck.cli.main import app
 from gemmcheck.devices.library import find_device
 from gemmcheck.formats.arrays import as_array, as_torch
 from gemmcheck.formats.tensor_files import write_tensors
+from gemmcheck.judge.stated import GatedJudge
 from gemmcheck.kernels.stand_ins import stand_in_output
+from gemmcheck.operation.keywords import statement_of
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.recipes.inputs import generate
 from gemmcheck.problems.type_names import parse_type, type_name
@@ -197,6 +200,21 @@ def test_an_undeclared_cast_is_named_with_its_keyword(name):
     d = x.to(CASTS[name]).float() @ w.to(CASTS[name]).float()
     result = gemmcheck.check(x, w, d.to(F16) if name == "f16" else d)
     named(result, "suspicious", "input_precision", f"A and B were rounded to {name},", f'compute="{name}"')
+
+
+def test_an_undeclared_cast_is_named_through_a_short_accumulator():
+    x, w = layer(k=1024)
+    d = gemmcheck.emulate(x, w, "sm_90", compute="e4m3")
+    named(gemmcheck.check(x, w, d, "sm_90"), "suspicious", "input_precision", 'compute="e4m3"')
+    passes(gemmcheck.check(x, w, d, "sm_90", compute="e4m3"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bias_in_positive_sums_is_not_blamed_on_a_cast(seed):
+    x, w = randn(1, 4096, seed=seed).abs().to(BF16), randn(4096, 64).abs().to(BF16)
+    exact, cast = (x.to(dtype).float() @ w.to(dtype).float() for dtype in (BF16, CASTS["e5m2"]))
+    d = exact + (cast - exact).mean() * (1 + 0.1 * randn(1, 64))
+    assert "input_precision" not in [cause.kind for cause in gemmcheck.check(x, w, d).causes]
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16])
@@ -439,6 +457,15 @@ def test_errors_where_tanh_is_saturated_are_not_blamed_on_it():
     x, w = (side.abs() for side in layer(F16))
     d = F.gelu(x.float() @ w.float(), approximate="tanh") * (1 + 1e-4 * randn(48, 64).sign())
     assert gemmcheck.check(x, w, d, activation="gelu").verdict == "likely_bug"
+
+
+def test_a_checker_of_a_graph_is_freed_without_a_collection():
+    x, w = layer()
+    judge = GatedJudge(statement_of(x, w, activation="swiglu"), None)
+    passes(judge.judge(swiglu(x @ w).numpy()))
+    inner = weakref.ref(judge._judge)
+    del judge
+    assert inner() is None
 
 
 # Suites.

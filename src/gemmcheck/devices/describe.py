@@ -6,6 +6,7 @@ from gemmcheck.devices.audit.tracing import strength_of
 from gemmcheck.devices.device import Device
 from gemmcheck.devices.hierarchy import Hierarchy, MemoryType, Throughput, Unit
 from gemmcheck.devices.matrix import UnitEntry
+from gemmcheck.wording import counted
 
 
 def describe(device: Device) -> Iterator[str]:
@@ -21,7 +22,7 @@ def describe(device: Device) -> Iterator[str]:
     sections = {
         "Matrix units": [_model(device, entry) for entry in device.units] or ["no model is known"],
         "Approximate instructions": [
-            f"{name} ({entry['Instruction']}): good to {entry['Accuracy']:g} {entry['Unit']}"
+            f"{name} ({entry['Instruction']}): good to {counted(entry['Accuracy'], entry['Unit'][:-1])}"
             for name, entry in device.document.get("Approximations", {}).items()
         ],
         "Hierarchy": list(_tree(hierarchy)),

@@ -10,7 +10,7 @@ from gemmcheck.diagnosis.hypotheses.sides import changed, either_side, sides_of,
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.errors import InputError
-from gemmcheck.formats.catalog import FORMATS, Format, Mode
+from gemmcheck.formats.catalog import FORMATS, Floats, Format, Mode
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.allowance import allowance
 from gemmcheck.matrix_units.compute import CASTS, COMPUTE_MODES, require_compute_fits
@@ -27,6 +27,7 @@ _CONVERSIONS: tuple[tuple[str, Mode, str], ...] = (
     ("bf16", "toward_zero", "truncated"),
     ("f16", "nearest", "rounded"),
 )
+_FEWEST_TRACKED, _TRACKING = 8, 0.8  # elements, and the correlation of their errors
 _cheaper = partial(Hypothesis, "input_precision", verdict="suspicious")
 
 
@@ -61,10 +62,12 @@ def quantised(clues: Clues) -> Iterator[Hypothesis]:
     for name in (name for name in CASTS if FORMATS[name].bits == 8 and fits(clues, name)):
         mode = COMPUTE_MODES[name]
         cast = [side for side in sides if mode.multiplied(side.whole.format) != side.whole.format]
-        arithmetic = replace(declared, units=arithmetic_of(clues.failure.operation, None, name).units)
-        choices = list(either_side(cast, changed(partial(Operand.cast, format=FORMATS[name])), arithmetic))
-        for names, predict in choices:
+        short = replace(declared, units=arithmetic_of(clues.failure.operation, None, name).units)
+        reading = changed(partial(Operand.cast, format=FORMATS[name]))
+        choices = list(either_side(cast, reading))
+        for (names, sharp), (_, loose) in zip(choices, either_side(cast, reading, short), strict=True):
             advice = _declaring(name) if names == choices[-1][0] else ""
+            predict = loose if _tracks(clues.close, sharp(clues.close)[1]) else sharp
             yield _cheaper(f"{was(names)} rounded to {name}", predict, advice=advice)
 
 
@@ -93,6 +96,13 @@ def single_for_double(clues: Clues) -> Iterator[Hypothesis]:
             cheap=True,
             fingerprint=_all_single,
         )
+
+
+def _tracks(sample: Sample, predicted: Floats) -> bool:
+    """Whether the errors rise and fall with the predicted ones. A short unit's limit covers any bias."""
+    errors = np.array([sample.d, predicted]) - sample.centre
+    errors = errors[:, np.isfinite(errors).all(axis=0)]
+    return errors.shape[1] >= _FEWEST_TRACKED and bool(np.corrcoef(errors)[0, 1] > _TRACKING)
 
 
 def _declaring(compute: str) -> str:
