@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gemmcheck.api import Checker, assert_gemm, assert_matches, check, emulate, matches, reference
     from gemmcheck.errors import InputError
     from gemmcheck.judge.result import Result
+    from gemmcheck.judge.watching import watch
     from gemmcheck.profiles.database import BaselineDB
     from gemmcheck.profiles.profile import HardwareProfile, PrecisionRange, classify_difference
     from gemmcheck.verdicts import Cause
@@ -26,6 +27,7 @@ __all__ = [
     "emulate",
     "matches",
     "reference",
+    "watch",
 ]
 
 # Loaded on first use, so that `gemmcheck --help` and the workflow's plan don't wait for Numba.
@@ -35,6 +37,7 @@ _HOMES = {
     "Cause": "verdicts",
     "Result": "judge.result",
     "InputError": "errors",
+    "watch": "judge.watching",
 }
 
 
