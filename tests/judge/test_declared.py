@@ -397,6 +397,17 @@ def test_autocast(dtype, widened):
     passes(gemmcheck.check(x, w, plain, compute=name))
 
 
+@pytest.mark.parametrize(
+    ("spoil", "words"), [(np.negative, "the sign is wrong"), (lambda _: np.inf, "infinity")]
+)
+def test_a_stray_value_is_not_blamed_on_an_activation(spoil, words):
+    x, w = layer()
+    d = (x @ w * 1e3).numpy()
+    place = np.unravel_index(d.argmin() if spoil is np.negative else d.argmax(), d.shape)
+    d[place] = spoil(d[place])
+    assert words in str(gemmcheck.check(x, w, d, alpha=1e3))
+
+
 # Approximate instructions.
 
 WITH_TANH = {

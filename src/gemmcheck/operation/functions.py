@@ -335,7 +335,16 @@ _ACTIVATIONS = (
 )
 FUNCTIONS = {row.name: row for row in (*_ARITHMETIC, *_ROUNDINGS, *_CHOICES, *_OF_ROWS, *_ACTIVATIONS)}
 ACTIVATIONS = {row.name: row for row in _ACTIVATIONS}
+# Those that a kernel may apply by mistake. Not abs or exp, which any flipped sign or infinity would resemble.
+USUAL_ACTIVATIONS = {
+    name: ACTIVATIONS[name] for name in ("relu", "gelu", "swish", "gelu_erf", "sigmoid", "tanh")
+}
 GATED = {"swiglu": "silu"}  # the function of the first half of the columns, which multiplies the second half
+
+
+def most_arguments(name: str | None) -> int:
+    """How many activation_args it may take; 0 if there is no such activation."""
+    return ACTIVATIONS[name].arguments[-1] if name in ACTIVATIONS else 0
 
 
 def require_activation(name: str | None, arguments: tuple[float, ...], may_be_gated: bool = False) -> None:

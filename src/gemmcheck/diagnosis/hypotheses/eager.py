@@ -51,6 +51,8 @@ def roundings_of_other_form(clues: Clues) -> Iterator[Hypothesis]:
 def autocast(clues: Clues) -> Iterator[Hypothesis]:
     """Inputs that were cast to 16 bits, and an epilogue that ran in that type."""
     operation, declared = clues.failure.operation, clues.failure.limits.arithmetic
+    if declared.mode.multiplied_as:  # whose limits are so wide that any rounded product would fit this too
+        return
     names = " and ".join(side.name for side in sides_of(clues) if side.whole.format.name == "f32")
     for format in (format for format in _HALVES if names and fits(clues, format.name)):
         arithmetic = replace(arithmetic_of(operation, None, format.name), reduction=declared.reduction)

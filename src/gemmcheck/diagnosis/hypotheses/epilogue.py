@@ -10,7 +10,7 @@ from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample, around
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.operation.epilogue import Epilogue
-from gemmcheck.operation.functions import ACTIVATIONS, FUNCTIONS
+from gemmcheck.operation.functions import FUNCTIONS, USUAL_ACTIVATIONS
 from gemmcheck.operation.graph import Constant, Edit, Index, Node, Step, edited, step
 
 # Which of an element's row and column (or else the first) index a constant's rows, and which its columns.
@@ -103,8 +103,8 @@ def _of_activation(epilogue: Epilogue) -> _Edits:
     without: Edit = {declared: _dropped} if declared else {}
     if declared:
         yield f"{name} was left out", without
-    for other, function in ACTIVATIONS.items():
-        if other not in alike and 0 in function.arguments:
+    for other, function in USUAL_ACTIVATIONS.items():
+        if other not in alike:
             claim = f"{function.title} was applied in place of {name}"
             yield claim, {**without, epilogue.linear_end: partial(step, other)}
     if declared:
