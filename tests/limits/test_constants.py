@@ -282,3 +282,24 @@ def test_how_many_outputs_may_saturate(saturated, verdict):
 def test_how_many_values_show_that_an_output_holds_only_narrow_ones(rows, verdict):
     a, b, scales = scaled_rows(*operands([1 + 2.0**-23, 2.0**-30], [1, 0]), rows)
     assert gemmcheck.check(a, b, scales.astype(F32)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("function", "granted"),
+    [
+        (lambda y: y.softmax(-1), (2 * 5 + 3) * U / 2),
+        (lambda y: y.exp(), 5 * U * exp(3)),
+        (lambda y: y / 5 + y.flip(-1), 3 * U * 3 / 5),
+        (lambda y: y**-2, 3 * U / 9),
+        (lambda y: y**2, 0),
+        (lambda y: y / 4, 0),
+    ],
+)
+def test_what_approximate_instructions_add_in_a_traced_graph(function, granted):
+    """The product is exactly [3, 3]. Both devices add f32 as IEEE does."""
+    torch = pytest.importorskip("torch")
+    a, b, d = torch.ones(1, 1), torch.full((1, 2), 3.0), torch.full((1, 2), -1.0)
+    fast, plain = (
+        gemmcheck.matches(d, lambda: function(a @ b), hw).worst[0].limit for hw in ("sm_90", "gaudi2")
+    )
+    assert (fast - plain) / U == pytest.approx(granted / U, rel=1e-3)
