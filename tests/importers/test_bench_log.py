@@ -65,7 +65,7 @@ def test_a_command_can_be_given_alone():
         ("--scaleA 7", "E5M3"),
         ("--c_type f32_r", "differs"),
         ("-r f32_c --transA C", "conjugate"),
-        ("--activation_type sigmoid", "sigmoid"),
+        ("--activation_type dgelu", "dgelu"),
         ("--trasnA T", "did you mean transa"),
         ("--beta 1 --beta 2", "twice"),
         ("--beta", "beta must be a number"),

@@ -102,16 +102,16 @@ def test_bias_activation_and_direction_lists_multiply_out(load):
     lists = {
         "BiasTypeArgs": ["s", "h"],
         "FactorDimArgs": [0, 1],
-        "ActivationArgs": [[{"Enum": name}] for name in ("none", "relu", "silu", "tanh")],
+        "ActivationArgs": [[{"Enum": name}] for name in ("none", "relu", "silu", "tanh", "dgelu")],
     }
     listing = load(benchmark({"UseBias": 3, "Activation": True, "ActivationType": "all"}, lists=lists))
     assert set(listing.problems) == {
-        problem(bias=bias, bias_per_column=per_column, activation=activation)
+        problem(bias=bias, bias_per_column=per_column, activation=activation, activation_args=arguments)
         for bias in ("f32", "f16")
         for per_column in (False, True)
-        for activation in (None, "relu", "swish")
+        for activation, arguments in ((None, ()), ("relu", ()), ("swish", ()), ("tanh", (2, 2)))
     }
-    assert ["tanh" in entry.reason for entry in listing.unsupported] == [True] * 4
+    assert ["dgelu" in entry.reason for entry in listing.unsupported] == [True] * 4
 
 
 @pytest.mark.parametrize(

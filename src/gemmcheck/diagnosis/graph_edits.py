@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gemmcheck.formats.catalog import FORMATS, Array, Format
-from gemmcheck.operation.functions import ACTIVATIONS, FUNCTIONS
+from gemmcheck.operation.functions import FUNCTIONS, USUAL_ACTIVATIONS
 from gemmcheck.operation.graph import Constant, Edit, Matmul, Move, Node, Step, edited, is_step, step
 from gemmcheck.operation.moves import constant, viewed
 from gemmcheck.operation.precision import held_in
@@ -41,6 +41,12 @@ def faults(nodes: list[Node]) -> Iterator[Candidate]:
         for kind, changes in (("scale", _of_step(group[0])), ("mask", _of_mask(group[0]))):
             for claim, change in changes:
                 yield Candidate(kind, claim.format(group[0].source), dict.fromkeys(group, change))
+        if name := group[0].function.other_form:
+            other = FUNCTIONS[name]
+            claim = (
+                f"{other.title} was applied in place of {group[0].source}; if that is meant, use that form"
+            )
+            yield _cheaper("approximation", claim, group, partial(replace, function=other))
     products = [node for node in nodes if isinstance(node, Matmul)]
     for same_k in grouped(products, lambda node: node.inputs[0].shape[2]):
         places = grouped(same_k, lambda node: node.source)
@@ -156,8 +162,8 @@ def _of_step(node: Step) -> Iterator[_Change]:
         yield "{} was applied twice", lambda n: n.on(n)
     for sibling, words in function.siblings.items():
         yield f"{{}} {words}", partial(replace, function=FUNCTIONS[sibling])
-    for name, other in ACTIVATIONS.items() if function.arguments else ():
-        if other is not function and 0 in other.arguments:
+    for name, other in USUAL_ACTIVATIONS.items() if function.arguments else ():
+        if name not in (function.name, function.other_form):
             yield f"{other.title} was applied in place of {{}}", lambda n, name=name: step(name, n.inputs[0])  # type: ignore[misc]
     earlier = _under_holds(inputs[0])
     if isinstance(earlier, Step) and not earlier.function.of_rows and earlier.inputs[0].shape == node.shape:

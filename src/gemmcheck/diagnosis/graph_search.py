@@ -181,7 +181,9 @@ class _Search:
             known = set(self._bounds.kept or ())
             (bounds,) = self._bounds.of([edited(inner, candidate.edit)], failure.format, rows)
             self._forget(known)
-            closer = self._closer(d[wrong].astype(np.float64), centre[wrong], bounds.centre[wrong])
+            closer = self._closer(
+                d[wrong].astype(np.float64), centre[wrong], np.broadcast_to(bounds.centre, d.shape)[wrong]
+            )
             if closer > _CLOSER and (ratios_of(d, bounds, failure.format)[wrong] <= 1).mean() >= _NEARLY_ALL:
                 if closer > _DECISIVE and (cause := self._confirmed(candidate)):
                     return cause

@@ -19,7 +19,6 @@ SCALE_MODES = {
     **dict.fromkeys(("mx", "3", "1001"), MX),
     **{"4": Scaling("e8m0", 1, 16), "5": Scaling("e4m3", 1, 32), "nvfp4": NVFP4, "6": NVFP4},
 }
-ARGUMENT_COUNTS = {"swish": 1, "clamp": 2}  # of the two that tools give to every activation
 
 
 def element(what: str, value: object) -> str:

@@ -9,7 +9,8 @@ from gemmcheck.importers.aiter import aiter_type
 from gemmcheck.importers.bench_options import REFUSED, computed_as
 from gemmcheck.importers.columns import column_name
 from gemmcheck.importers.entries import Entries
-from gemmcheck.importers.named_fields import ARGUMENT_COUNTS, FORMAT_KEYS, READERS, element, usual_bias
+from gemmcheck.importers.named_fields import FORMAT_KEYS, READERS, element, usual_bias
+from gemmcheck.operation.functions import most_arguments
 from gemmcheck.problems.type_names import Fields, parse_format, parse_type
 
 _TRANSPOSED = {"0": "N", "false": "N", "no": "N", "1": "T", "true": "T", "yes": "T", "y": "T"}
@@ -71,7 +72,7 @@ def _refine(row: Mapping[str, str], fields: Fields) -> None:
     if not values.is_off(bias) and bias not in ("n", "N"):
         fields["bias"] = element("bias", bias)
     if arguments := [row[key] for key in ("activation_arg1", "activation_arg2") if key in row]:
-        used = ARGUMENT_COUNTS.get(fields.get("activation", ""), 0)
+        used = most_arguments(fields.get("activation"))
         fields["activation_args"] = tuple(values.bound("activation_arg", each) for each in arguments[:used])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from gemmcheck.errors import InputError
 from gemmcheck.importers import values
 from gemmcheck.importers.leading_dimensions import padded_storage
-from gemmcheck.importers.named_fields import ARGUMENT_COUNTS
+from gemmcheck.operation.functions import most_arguments
 from gemmcheck.importers.tensile_sizes import Size
 from gemmcheck.problems.problem import SCALAR, VECTOR, Scaling
 from gemmcheck.problems.recipe_names import recipe_fits
@@ -121,7 +121,7 @@ class ProblemType:
         named = self.keys.get("activationcomputedatatype", "S")
         if bits_of(working_type := _format_of("the activation's type", named, self.client.fp8)) < 32:
             raise InputError(f"an activation computed in {working_type} is not supported")
-        arguments = self.client.activation_args[: ARGUMENT_COUNTS.get(name, 0)]
+        arguments = self.client.activation_args[: most_arguments(name)]
         return {"activation": "swish" if name == "silu" else name, "activation_args": arguments}
 
     def _fixed_strides(self) -> dict[str, int]:
