@@ -59,8 +59,8 @@ def test_scaled_mm_declares_its_fast_accumulation():
     for fast in (False, True):
         d = torch._scaled_mm(a, b, *scales, out_dtype=BF16)
         result = gemmcheck.matches(
-            d, lambda: torch._scaled_mm(a, b, *scales, out_dtype=BF16, use_fast_accum=fast)
-        )  # noqa: B023
+            d, lambda fast=fast: torch._scaled_mm(a, b, *scales, out_dtype=BF16, use_fast_accum=fast)
+        )
         assert (result.verdict, "fp8_fast" in result.arithmetic) == ("expected", fast)
 
 
@@ -94,7 +94,7 @@ def test_a_computed_operand_may_be_rounded_to_its_partners_type_but_no_further(m
     [
         (
             lambda x, w, v: F.gelu(x @ w.T) * (x @ v.T),
-            "the erf form of GELU was applied in place of `F.silu(",
+            "GELU was applied in place of `F.silu(",
         ),
         (lambda x, w, v: F.silu(x @ v.T) * (x @ w.T), "was applied to the other factor"),
         (lambda x, w, v: (x @ w.T) * (x @ v.T), "`F.silu(x @ w.T)` (test_matches.py"),
@@ -152,9 +152,7 @@ def test_softcap_windows_and_sinks(qkv):
     sinks = torch.randn(4)
     checker = gemmcheck.Checker.from_reference(lambda: attention(*qkv, softcap=4, sinks=sinks, window=20))
     assert checker.check(attention(*qkv, torch.float64, 4, sinks.double(), 20))
-    assert_names(
-        checker.check(attention(*qkv, None or torch.float32, None, sinks, 20)), "torch.tanh(", "left out"
-    )
+    assert_names(checker.check(attention(*qkv, torch.float32, None, sinks, 20)), "torch.tanh(", "left out")
     assert_names(checker.check(attention(*qkv, softcap=4, sinks=sinks, window=21)), "hid one key too few")
     assert not checker.check(attention(*qkv, softcap=4, window=20))
 
@@ -351,3 +349,36 @@ def test_a_product_that_the_output_does_not_come_from_does_not_count(mlp):
 def test_the_core_works_without_pytorch():
     script = "import sys, gemmcheck; gemmcheck.matches, gemmcheck.check; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def quantised(x, dtype, largest):
+    scale = x.float().abs().amax(-1, keepdim=True) / largest
+    return (x / scale if dtype.is_floating_point else (x / scale).round()).to(dtype), scale
+
+
+def test_integers_that_are_scaled_first_need_no_exact_sum():
+    (a, a_scale), (b, b_scale) = (per_row(normal(32, 576), torch.int8, 127) for _ in range(2))
+    checker = gemmcheck.Checker.from_reference(lambda: (a * a_scale) @ (b * b_scale).T)
+    assert checker.check((a * a_scale) @ (b * b_scale).T)
+    assert checker.check(torch._int_mm(a, b.T) * a_scale * b_scale.T)
+    assert not checker.check((a * a_scale)[:, 1:] @ (b * b_scale)[:, 1:].T)
+
+
+def test_an_operand_is_not_taken_for_fp8_because_its_partner_is():
+    (a, a_scale), (b, b_scale) = (per_row(normal(32, 576), FP8, 448) for _ in range(2))
+    checker = gemmcheck.Checker.from_reference(lambda: ((a.float() - 0) * a_scale) @ (b.float() * b_scale).T)
+    d = torch._scaled_mm(a, b.T, a_scale, b_scale.T, out_dtype=BF16)
+    assert (checker.check(d).verdict, checker.check(d * 1.03).verdict) == ("expected", "likely_bug")
+
+
+def test_one_wrong_element_is_never_put_down_to_a_rounding(mlp):
+    x, gate, _, down = (tensor.float() for tensor in mlp)
+    d = F.silu(x @ gate.T) @ down.T
+    d[5, 7] += 0.002
+    assert gemmcheck.matches(d, lambda: F.silu(x @ gate.T) @ down.T).verdict == "likely_bug"
+
+
+def test_a_reference_that_wraps_around_is_refused():
+    a = torch.arange(120).to(torch.int8).view(3, 40)
+    with pytest.raises(gemmcheck.InputError, match="wraps around"):
+        gemmcheck.matches(a @ a.T, lambda: a @ a.T)

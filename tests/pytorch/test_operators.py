@@ -45,15 +45,43 @@ def accumulated(y, v):
 AFTER = {
     **{
         name: lambda y, v, name=name: getattr(F, name)(y)
-        for name in "relu gelu silu sigmoid tanh softplus mish elu leaky_relu hardswish hardtanh relu6 glu".split()
+        for name in [
+            "relu",
+            "gelu",
+            "silu",
+            "sigmoid",
+            "tanh",
+            "softplus",
+            "mish",
+            "elu",
+            "leaky_relu",
+            "hardswish",
+            "hardtanh",
+            "relu6",
+            "glu",
+        ]
     },
     **{
         name: lambda y, v, name=name: getattr(torch, name)(y)
-        for name in "abs neg exp exp2 expm1 erf sin cos square sign floor round nan_to_num".split()
+        for name in [
+            "abs",
+            "neg",
+            "exp",
+            "exp2",
+            "expm1",
+            "erf",
+            "sin",
+            "cos",
+            "square",
+            "sign",
+            "floor",
+            "round",
+            "nan_to_num",
+        ]
     },
     **{
         name: lambda y, v, name=name: getattr(torch, name)(y * y + 1)
-        for name in "sqrt rsqrt log log2 log1p reciprocal".split()
+        for name in ["sqrt", "rsqrt", "log", "log2", "log1p", "reciprocal"]
     },
     "tanh gelu": lambda y, v: F.gelu(y, approximate="tanh"),
     "arithmetic": lambda y, v: (2 - y) * v / 3 - torch.add(y, v, alpha=0.5) + y / (v * v + 1),
@@ -92,7 +120,6 @@ PRODUCTS = {
     "addmm": lambda x, w: torch.addmm(w[:, 0], x, w.T, beta=0.5, alpha=-2),
     "linear": lambda x, w: F.linear(x.view(3, 4, 40).transpose(0, 1), w, w[:, 0]),
     "baddbmm": lambda x, w: torch.baddbmm(x[0, :8], x.view(3, 4, 40), w.view(3, 8, 40).mT, beta=2),
-    "addbmm": lambda x, w: torch.addbmm(x[0, :8], x.view(3, 4, 40), w.view(3, 8, 40).mT),
     "broadcast": lambda x, w: x.view(3, 1, 4, 40) @ w.view(2, 12, 40).mT,
     "einsum": lambda x, w: torch.einsum("thd,ehd->eth", x.view(12, 4, 10), w.view(24, 4, 10)),
     "gram": lambda x, w: (y := x @ w.T) @ y.T,

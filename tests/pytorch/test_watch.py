@@ -354,7 +354,6 @@ def products():
         "addmm": lambda: torch.ones(32, 48).addmm_(x, y, beta=2, alpha=3),
         "bmm": lambda: torch.einsum("bik,bjk->bij", batch, batch),
         "baddbmm": lambda: torch.baddbmm(torch.ones(32), batch, batch.mT, alpha=0.5),
-        "addbmm": lambda: torch.addbmm(torch.ones(32), batch, batch.mT),
         "mv": lambda: x @ y[:, 0],
         "addmv": lambda: torch.addmv(x[:, 0], x, y[:, 0]),
         "dot": lambda: x[0] @ x[1],

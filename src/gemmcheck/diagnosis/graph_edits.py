@@ -60,7 +60,10 @@ def roundings(nodes: list[Node], function: str) -> Iterator[Candidate]:
     held = {node.inputs[0] for node in nodes if is_step(node, "hold", "round")}
     wide = [x for x in nodes if isinstance(x, Step | Matmul) and x not in held and _is_arithmetic(x)]
     products = [x for x in nodes if isinstance(x, Matmul)]
-    for name, dtype in _TORCH_NAMES.items():
+    # A kernel rounds to the 16-bit type of its data, if that has one.
+    used = {format.name for x in nodes if isinstance(x, Constant) and (format := held_in(x))}
+    for name in [name for name in _TORCH_NAMES if name in used] or _TORCH_NAMES:
+        dtype = _TORCH_NAMES[name]
         rounded = partial(step, function, parameters=(FORMATS[name],))
         cast = f"if that is meant, add .to(torch.{dtype})"
         for group in [products, *grouped(products, lambda node: node.source)][: 1 + 2 * (len(products) > 1)]:
@@ -164,7 +167,8 @@ def _of_step(node: Step) -> Iterator[_Change]:
         yield f"{{}} {words}", partial(replace, function=FUNCTIONS[sibling])
     for name, other in USUAL_ACTIVATIONS.items() if function.arguments else ():
         if name not in (function.name, function.other_form):
-            yield f"{other.title} was applied in place of {{}}", lambda n, name=name: step(name, n.inputs[0])  # type: ignore[misc]
+            title = "GELU" if other.other_form else other.title  # a gross error does not tell its forms apart
+            yield f"{title} was applied in place of {{}}", lambda n, name=name: step(name, n.inputs[0])  # type: ignore[misc]
     earlier = _under_holds(inputs[0])
     if isinstance(earlier, Step) and not earlier.function.of_rows and earlier.inputs[0].shape == node.shape:
         yield f"{{}} came before {_literal(earlier.source)}, not after it", _exchanged

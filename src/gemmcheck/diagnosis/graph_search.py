@@ -122,7 +122,7 @@ class _Search:
             and self._closer(found, expected, factor * expected) > 2 * _CLOSER
         ):
             return [Cause("scale", f"the output is {factor:.3g} times what it should be, in {self.place}")]
-        for candidate in roundings(self._nodes, "hold") if self._is_small else ():
+        for candidate in roundings(self._nodes, "hold") if self._is_small and self._is_spread else ():
             if self._affordable() and not (self._ratios(candidate.edit)[0] > 1).any():
                 claim = f"no rounding reproduces it bit for bit, but it would pass if {candidate.claim}"
                 return [Cause(candidate.kind, claim, "suspicious")]
@@ -154,6 +154,12 @@ class _Search:
         failure = self._failure
         errors = np.abs(self._d - failure.centre)[failure.wrong]
         return bool(np.median(errors) < _SMALL * np.sqrt(np.nanmean(np.square(failure.centre))))
+
+    @cached_property
+    def _is_spread(self) -> bool:
+        """Whether the wrong elements span most of the output, as a rounding's do and one tile's do not."""
+        wrong = self._failure.wrong
+        return 2 * math.prod(int(np.ptp(axis)) + 1 for axis in np.atleast_1d(wrong).nonzero()) > wrong.size
 
     @cached_property
     def _inner(self) -> tuple[Node, Callable[[Array], Array]]:

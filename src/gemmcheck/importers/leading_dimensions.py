@@ -16,9 +16,9 @@ def padded_storage(fields: Fields, asked: Mapping[str, int], *, keep_strides: bo
     problem = Problem(**fields)
     storage: Fields = {}
     for name in "abcd":
-        rows, columns = problem.stored_shape(name)
-        ld = storage[f"ld{name}"] = max(rows, asked.get(f"ld{name}", 0))
+        packed = problem.storage_of(name)
+        ld = storage[f"ld{name}"] = max(packed.rows, asked.get(f"ld{name}", 0))
         stride = asked.get(f"stride_{name}", -1)
-        if stride >= (0 if keep_strides else ld * columns):
+        if stride >= (0 if keep_strides else ld * packed.columns):
             storage[f"stride_{name}"] = stride
     return storage

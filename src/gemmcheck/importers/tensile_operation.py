@@ -7,8 +7,8 @@ from typing import Any
 from gemmcheck.errors import InputError
 from gemmcheck.importers import values
 from gemmcheck.importers.leading_dimensions import padded_storage
-from gemmcheck.operation.functions import most_arguments
 from gemmcheck.importers.tensile_sizes import Size
+from gemmcheck.operation.functions import most_arguments
 from gemmcheck.problems.problem import SCALAR, VECTOR, Scaling
 from gemmcheck.problems.recipe_names import recipe_fits
 from gemmcheck.problems.type_names import OCP, Fields, bits_of, parse_operands, type_fields

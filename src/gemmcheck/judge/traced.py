@@ -11,6 +11,7 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.judge.graph_judge import Expected, GraphJudge, merged
 from gemmcheck.judge.result import Result
+from gemmcheck.operation.graph import Matmul, walk
 from gemmcheck.pytorch.tracer import Trace, named_tensors, trace
 
 
@@ -19,15 +20,15 @@ class TracedJudge:
 
     def __init__(self, reference: Callable[[], Any], device: Device | None, **declared: Any) -> None:
         traced = trace(reference)
-        if not traced.has_product:
-            raise InputError(
-                "the reference computes no matrix product, so nothing says how far a kernel may be from it;"
-                " put the whole computation inside it, as in `lambda: x @ w.T`"
-            )
         roots = [
             *(output.node for output in traced.outputs.values()),
             *(choice.node for choice in traced.choices),
         ]
+        if not any(isinstance(node, Matmul) for node in walk(roots)):
+            raise InputError(
+                "the reference's result comes from no matrix product, so nothing says how far a kernel may be"
+                " from it; put the whole computation inside it, as in `lambda: x @ w.T`"
+            )
         self._judge = GraphJudge(roots, device, **declared)
         shifts, words = self._open_choices(reference, traced)
         self._expected = {

@@ -1,7 +1,6 @@
 """The front end that builds an operation's graph from hipBLASLt's keywords."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Unpack

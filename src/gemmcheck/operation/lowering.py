@@ -99,6 +99,8 @@ def stored_product(node: Matmul) -> tuple[Product, list[Array]] | None:
     if sides[0] is None or sides[1] is None:
         return None
     (a, a_factor), (b, b_factor) = sides[0], sides[1]
+    if a.format.kind == b.format.kind == "integer" and node.formats[0].kind != "integer":
+        return None  # they were scaled first, so their sum is not exact
     factors = [x for x in (a_factor, None if b_factor is None else b_factor.mT) if x is not None]
     return Product(a, b), factors
 

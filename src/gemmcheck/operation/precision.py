@@ -8,7 +8,7 @@ from gemmcheck.formats.catalog import FORMATS, Format, stored_format
 from gemmcheck.operation.graph import Constant, Matmul, Move, Node, Step, is_step, step, walk
 from gemmcheck.operation.source import Source
 
-_SINGLE = FORMATS["f32"]
+_SINGLE, _DOUBLE = FORMATS["f32"], FORMATS["f64"]
 QUANTISED_BITS = 8  # a cast to so few bits is part of the function, and no mere rounding
 
 
@@ -50,12 +50,14 @@ def matmul(a: Node, b: Node, compute: str | None = None, source: Source | None =
     """[batch, m, k] times [batch, n, k], where computed operands may be rounded to one type."""
     shape = (*a.shape[:2], b.shape[1])
     codes = _quantised_in(a), _quantised_in(b)
-    if codes[0] and codes[1]:
+    # Integers that are scaled before they are multiplied have no exact sum.
+    is_dequantised = all(x and x.kind == "integer" for x in codes) and not (held_in(a) and held_in(b))
+    if codes[0] and codes[1] and not is_dequantised:
         return Matmul((a, b), shape, (codes[0], codes[1]), compute, source)
     common = _common_format(a, b, codes[0] or codes[1])
     if common is None:
-        wide = max((held_in(side) or _SINGLE for side in (a, b)), key=lambda format: format.bits)
-        return Matmul((a, b), shape, (wide if wide.bits > 32 else _SINGLE,) * 2, compute, source)
+        is_double = any((held_in(side) or _first_stored(side)) == _DOUBLE for side in (a, b))
+        return Matmul((a, b), shape, (_DOUBLE if is_double else _SINGLE,) * 2, compute, source)
     operand = source and replace(source, role="an operand")
     inputs = tuple(side if held_in(side) else held(side, common, operand) for side in (a, b))
     formats = tuple(own if (own := held_in(side)) and own.bits == 16 else common for side in inputs)
@@ -71,7 +73,10 @@ def _common_format(a: Node, b: Node, quantised: Format | None) -> Format | None:
     halves = [format for format in (*stored, *behind) if format and format.bits == 16]
     if halves or not quantised:
         return halves[0] if halves else None
-    return quantised if quantised.kind == "float" and quantised.bits == 8 and quantised in behind else None
+    # Only what an earlier fp8 product made is taken to be fp8 again, as attention's shares are.
+    earlier = [x.formats[0] for x in walk([a, b]) if isinstance(x, Matmul)]
+    is_fp8 = quantised.kind == "float" and quantised.bits == 8
+    return quantised if is_fp8 and quantised in behind and quantised in earlier else None
 
 
 def _quantised_in(node: Node) -> Format | None:

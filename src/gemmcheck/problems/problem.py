@@ -235,8 +235,3 @@ class Problem:
         ld, stride = getattr(self, f"ld{matrix}"), getattr(self, f"stride_{matrix}")
         ld = rows if ld is None else ld
         return Storage(rows, columns, ld, ld * columns if stride is None else stride, transposed)
-
-    def stored_shape(self, matrix: str) -> tuple[int, int]:
-        """Rows and columns of `a`, `b`, `c` or `d` as it lies in memory."""
-        storage = self.storage_of(matrix)
-        return storage.rows, storage.columns

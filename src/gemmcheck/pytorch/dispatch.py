@@ -25,6 +25,7 @@ from gemmcheck.pytorch.schemas import arguments_by_name, format_of_dtype, functi
 _COPYING = frozenset(("_to_copy", "clone", "copy", "lift_fresh_copy", "fill"))
 _EMPTY = frozenset(("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"))
 _FILLING = frozenset(("zero", "new_zeros", "new_ones", "new_full"))  # as are those that end in _like
+_WRAPPING = (torch.int8, torch.uint8, torch.int16)
 
 
 class Mode(TorchDispatchMode):  # type: ignore[misc]
@@ -77,7 +78,11 @@ class Dispatcher(Recorder, Mode):
         if name in movement.MOVING:
             return self._move(operator, name, args, kwargs, source)
         if name in PRODUCTS:
-            return self.by_rule(PRODUCTS[name], source, args, kwargs, lambda: operator(*args, **kwargs), True)
+            if name != "_int_mm" and all(x.dtype in _WRAPPING for x in tensors):
+                raise InputError(
+                    f"{source} wraps around in {tensors[0].dtype}; use torch._int_mm, or widen first"
+                )
+            return self.by_rule(PRODUCTS[name], source, args, kwargs, lambda: operator(*args, **kwargs))
         if name in RANKING and (name not in RULES or len(operator._schema.returns) > 1):
             return self._rank(operator, args, kwargs, source)
         floats = [x for x in tensors if x.is_floating_point()]
@@ -197,7 +202,7 @@ class Dispatcher(Recorder, Mode):
                 result = operator(*args, **kwargs)
                 memory.write(result, summed(terms, _sum_format(result.dtype), source), source)
                 return result
-        return self.by_rule(RULES[name], source, args, kwargs, lambda: operator(*args, **kwargs), False)
+        return self.by_rule(RULES[name], source, args, kwargs, lambda: operator(*args, **kwargs))
 
     def _decomposed(self, operator: Any, name: str, args: Any, kwargs: Any, source: Source) -> Any:
         """Through PyTorch's own definition in simpler operators, such as layer norm's or softplus's."""

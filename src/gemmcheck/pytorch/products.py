@@ -62,11 +62,6 @@ def _added(
     return s.named("the addend")("add", scaled, s.named("beta").times(c, beta)) if beta else scaled
 
 
-def _summed_batches(s: Steps, a: Node, b: Node) -> Node:
-    (batch, m, k), n = a.shape, b.shape[2]
-    return product(s, reshaped(transposed(a, (1, 0, 2)), (m, batch * k)), reshaped(b, (batch * k, n)))
-
-
 def _addmm_activation(s: Steps, *tensors: Any, use_gelu: bool = False, **factors: Any) -> Node:
     if use_gelu:
         raise InputError(
@@ -181,7 +176,6 @@ PRODUCTS: dict[str, Rule] = {
     **dict.fromkeys(("mv", "dot", "vdot"), _mv),
     **dict.fromkeys(("addmm", "baddbmm"), partial(_added, _mm)),
     "addmv": partial(_added, _mv),
-    "addbmm": partial(_added, _summed_batches),
     "_addmm_activation": _addmm_activation,
     "_scaled_mm": _scaled_mm,
     "_scaled_mm_v2": _scaled_mm_v2,

@@ -27,7 +27,6 @@ class Recorder:
         """`pushed` gives, by their number, other values for choices to be made from."""
         self.memory, self._pushed = Memory(), pushed
         self.choices: list[Choice] = []
-        self.has_product = False
         self.decomposing: Source | None = None  # the call whose parts are being recorded
         self._calls = 0
 
@@ -55,11 +54,8 @@ class Recorder:
             )
         return self.memory.read(tensor)
 
-    def by_rule(
-        self, rule: Any, source: Source, args: Any, kwargs: Any, run: Callable[[], Any], is_product: bool
-    ) -> Any:
+    def by_rule(self, rule: Any, source: Source, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         """Runs the operator, and notes the nodes that its rule gives."""
-        self.has_product |= is_product
         nodes, keywords = tree_map(
             lambda x: self.read(x, source) if isinstance(x, torch.Tensor) else x, (args, kwargs)
         )

@@ -169,7 +169,7 @@ RULES: dict[str, Rule] = {
     "clamp_max": lambda s, x, high: _clamp(s, x, None, high),
     "hardtanh": lambda s, x, min_val=-1, max_val=1: _clamp(s, x, min_val, max_val),
     "where": lambda s, condition, x, y: s("where", x, y, condition),
-    "masked_fill": lambda s, x, mask, value: s("where", x, value, _not(s, mask)),
+    "masked_fill": lambda s, x, mask, value: s("where", value, x, mask),
     "gt": _binary("greater"),
     "ge": _binary("greater_equal"),
     "lt": _binary("greater", swapped=True),

@@ -35,7 +35,6 @@ class Traced:
 class Trace:
     outputs: dict[str, Traced]  # by path, such as "" or "[1]" or "['lse']"
     choices: list[Choice]
-    has_product: bool
 
 
 def named_tensors(outputs: Any) -> dict[str, Any]:
@@ -55,7 +54,7 @@ def trace(reference: Callable[[], Any], pushed: Mapping[int, Tensor] | None = No
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"the reference must return PyTorch tensors, not {type(tensor).__name__}")
     traced = {name: Traced(tracer.read(x, Source("the output")), copy_of(x)) for name, x in outputs.items()}
-    return Trace(traced, tracer.choices, tracer.has_product)
+    return Trace(traced, tracer.choices)
 
 
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
@@ -70,9 +69,7 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.nn.functional.scaled_dot_product_attention:
             with _disable_current_modes():
                 source = tracer.source("scaled_dot_product_attention")
-                return tracer.by_rule(
-                    attention, source, args, kwargs, lambda: function(*args, **kwargs), True
-                )
+                return tracer.by_rule(attention, source, args, kwargs, lambda: function(*args, **kwargs))
         if function in _SHOWING:
             with _disable_current_modes():
                 return function(*args, **kwargs)
