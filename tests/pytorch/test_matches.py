@@ -351,7 +351,7 @@ def test_the_core_works_without_pytorch():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def quantised(x, dtype, largest):
+def per_row(x, dtype, largest):
     scale = x.float().abs().amax(-1, keepdim=True) / largest
     return (x / scale if dtype.is_floating_point else (x / scale).round()).to(dtype), scale
 
