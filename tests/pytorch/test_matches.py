@@ -382,3 +382,10 @@ def test_a_reference_that_wraps_around_is_refused():
     a = torch.arange(120).to(torch.int8).view(3, 40)
     with pytest.raises(gemmcheck.InputError, match="wraps around"):
         gemmcheck.matches(a @ a.T, lambda: a @ a.T)
+
+
+def test_a_tile_of_zeros_is_not_put_down_to_an_edit(mlp):
+    x, gate, _, down = (tensor.float() for tensor in mlp)
+    d = (x @ gate.T / 1e-6) @ down.T
+    d[16:32, :16] = 0
+    assert_names(gemmcheck.matches(d, lambda: (x @ gate.T / 1e-6) @ down.T), "zeros", "d[16:32, 0:16]")

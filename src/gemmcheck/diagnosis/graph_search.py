@@ -81,6 +81,9 @@ class _Search:
         if not np.isfinite(wrong).any():
             what = "NaN" if np.isnan(wrong).all() else "NaN or infinity"
             return [Cause("non_finite", f"{what} that the reference doesn't have, in {self.place}")]
+        box = tuple(slice(x.min(), x.max() + 1) for x in np.atleast_1d(self._failure.wrong).nonzero())
+        if not self._is_spread and wrong.size >= _FEWEST_FOR_A_PLACE and not self._d[box].any():
+            return [Cause("unwritten", f"nothing but zeros was written to {self.place}")]
         return []
 
     def by_edits(self) -> list[Cause]:
@@ -118,7 +121,8 @@ class _Search:
             return [Cause("unwritten", f"nothing but zeros was written to {self.place}")]
         factor = float(np.median(found / expected))
         if (
-            len(found) >= _FEWEST_FOR_A_PLACE
+            factor
+            and len(found) >= _FEWEST_FOR_A_PLACE
             and self._closer(found, expected, factor * expected) > 2 * _CLOSER
         ):
             return [Cause("scale", f"the output is {factor:.3g} times what it should be, in {self.place}")]
