@@ -81,8 +81,7 @@ class _Search:
         if not np.isfinite(wrong).any():
             what = "NaN" if np.isnan(wrong).all() else "NaN or infinity"
             return [Cause("non_finite", f"{what} that the reference doesn't have, in {self.place}")]
-        box = tuple(slice(x.min(), x.max() + 1) for x in np.atleast_1d(self._failure.wrong).nonzero())
-        if not self._is_spread and wrong.size >= _FEWEST_FOR_A_PLACE and not self._d[box].any():
+        if not self._is_spread and wrong.size >= _FEWEST_FOR_A_PLACE and not self._boxed.any():
             return [Cause("unwritten", f"nothing but zeros was written to {self.place}")]
         return []
 
@@ -160,10 +159,15 @@ class _Search:
         return bool(np.median(errors) < _SMALL * np.sqrt(np.nanmean(np.square(failure.centre))))
 
     @cached_property
+    def _boxed(self) -> Floats:
+        """The smallest box of the output that holds every wrong element."""
+        axes = np.atleast_1d(self._failure.wrong).nonzero()
+        return np.atleast_1d(self._d)[tuple(slice(axis.min(), axis.max() + 1) for axis in axes)]
+
+    @cached_property
     def _is_spread(self) -> bool:
         """Whether the wrong elements span most of the output, as a rounding's do and one tile's do not."""
-        wrong = self._failure.wrong
-        return 2 * math.prod(int(np.ptp(axis)) + 1 for axis in np.atleast_1d(wrong).nonzero()) > wrong.size
+        return 2 * self._boxed.size > self._d.size
 
     @cached_property
     def _inner(self) -> tuple[Node, Callable[[Array], Array]]:
