@@ -2,6 +2,8 @@
 
 import errno
 import runpy
+import subprocess
+import sys
 
 import pytest
 from numba.core import caching, config
@@ -55,3 +57,8 @@ def test_a_cache_that_cannot_be_written_is_bypassed(compilations, monkeypatch, o
 
     monkeypatch.setattr(owner, method, refuse)
     assert [compilations(3), compilations(3)] == [1, 1]
+
+
+def test_generating_inputs_and_running_real_kernels_need_no_numba():
+    code = "import sys, gemmcheck.stages.outputs; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -69,7 +69,7 @@ def layers() -> Rows:
     for name in reversed(contract["layers"]):
         package = ROOT / "src" / "gemmcheck" / name
         module = package / "__init__.py" if package.is_dir() else package.with_suffix(".py")
-        if name.isidentifier() and name != "__main__":  # the last line lists small helpers
+        if name.isidentifier() and name != "__main__":  # the last lines list small helpers
             yield f"`{name}`", _first_sentence(ast.get_docstring(ast.parse(module.read_text("utf-8"))))
 
 

@@ -1,19 +1,15 @@
-"""Numba's compiler with this project's settings, typed so that mypy sees through it."""
+"""Numba's compiler with this project's settings, typed so that mypy sees through it.
+
+Numba is imported on first use, since stages that only need threads would wait for it.
+"""
 
 import os
-import pickle
-import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
-
-import numba
-from numba.core import caching, codegen, config
-from numba.core.dispatcher import Dispatcher
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Item = TypeVar("_Item")
@@ -37,51 +33,20 @@ def compiled_products(function: _Function) -> _Function:
 
 
 def _compiled(function: _Function, **options: Any) -> _Function:
+    import numba
+
+    from gemmcheck.jit_cache import CheckedCache
+
     dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
-        dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+        dispatcher._cache = CheckedCache(function)  # type: ignore[no-untyped-call]
     return cast(_Function, dispatcher)
-
-
-class _Cache(caching.FunctionCache):
-    """Numba's cache of one function. What cannot be read or written is compiled again.
-
-    Numba would run damaged machine code, or another entry's, so each carries a checksum and its own key.
-    """
-
-    def _index_key(self: Any, sig: object, codegen: Any) -> tuple[object, ...]:
-        """Numba watches only the function's own file, so the key adds those of imported compiled code."""
-        known = self._py_func.__globals__.values()
-        files = {x.py_func.__code__.co_filename for x in known if isinstance(x, Dispatcher)}
-        others = sorted(files - {self._py_func.__code__.co_filename})
-        own = super()._index_key(sig, codegen)  # type: ignore[no-untyped-call]
-        return *own, *(zlib.crc32(Path(file).read_bytes()) for file in others)
-
-    def load_overload(self: Any, sig: object, target_context: Any) -> object:
-        target_context.refresh()
-        key = self._index_key(sig, target_context.codegen())
-        try:
-            checksum, content = self._cache_file.load(key) or (None, b"")
-            if zlib.crc32(content) == checksum:
-                *identity, code = pickle.loads(content)
-                if identity == [key, self._cache_file._source_stamp]:
-                    return self._impl.rebuild(target_context, code)
-        except Exception:  # unpickling damaged bytes can raise anything
-            with suppress(OSError):
-                self.flush()
-        return None
-
-    def save_overload(self: Any, sig: object, data: Any) -> None:
-        if self._impl.check_cachable(data):
-            key = self._index_key(sig, data.codegen)
-            content = self._cache_file._dump((key, self._cache_file._source_stamp, self._impl.reduce(data)))
-            with suppress(Exception):  # a full disk, or a damaged index that cannot be replaced
-                self._impl.locator.ensure_cache_path()
-                self._cache_file.save(key, (zlib.crc32(content), content))
 
 
 def processor_has(feature: str) -> bool:
     """Whether compiled code may use an instruction set, named as LLVM names it."""
+    from numba.core import codegen, config
+
     chosen = getattr(config, "CPU_FEATURES", None)
     features = codegen.get_host_cpu_features() if chosen is None else chosen  # type: ignore[no-untyped-call]
     return f"+{feature}" in features.split(",")

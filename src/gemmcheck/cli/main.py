@@ -1,5 +1,7 @@
 """The `gemmcheck` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -58,6 +60,7 @@ app.add_typer(baseline_db.app, name="baseline-db")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would spend a tenth of a second collecting Numba's modules
     try:
         app(prog_name="gemmcheck")
     except (InputError, OSError) as error:
