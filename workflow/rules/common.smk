@@ -12,6 +12,7 @@ from gemmcheck.pipeline.damage import damaged_records
 from gemmcheck.pipeline.locks import joined
 from gemmcheck.pipeline.plan import plans_for
 from gemmcheck.pipeline.settings import require_nothing_dropped, settings_from, start_time
+from gemmcheck.stages.calling import run_locally
 
 IS_MAIN, LOCKS, CONSOLE, OUTPUT = workflow.is_main_process, ExitStack(), Console(), workflow.output_settings
 if IS_MAIN and not (OUTPUT.dryrun or OUTPUT.verbose or OUTPUT.printshellcmds or OUTPUT.debug_dag):
@@ -101,6 +102,8 @@ onstart:
         sys.exit("gemmcheck: --touch would pass the run without checking anything; leave it out")
     with upkeep.starting(config, withdraw=True):
         LOCKS.enter_context(upkeep.running(PLANS.values(), SETTINGS, *files_of_due_jobs()))
+    # As --force-use-threads, whatever the profile. Each `run:` would otherwise start a second Snakemake.
+    workflow.scheduler.get_executor(next(iter(workflow.dag.jobs))).use_threads = True
     CONSOLE.start()
     atexit.register(CONSOLE.finish)
 

@@ -8,8 +8,8 @@ rule validate_devices:
     localrule: True
     params:
         job=job("validate"),
-    script:
-        "../scripts/validate_devices.py"
+    run:
+        run_locally("devices:validate_library", input, output, params, log)
 
 
 rule audit_devices:
@@ -24,8 +24,8 @@ rule audit_devices:
     localrule: True
     params:
         job=job("validate"),
-    script:
-        "../scripts/audit_devices.py"
+    run:
+        run_locally("devices:audit_library", input, output, params, log)
 
 
 # Jobs wait for the audit to pass, but a new audit is no reason to redo them.

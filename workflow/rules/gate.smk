@@ -26,8 +26,8 @@ rule gate_device:
     params:
         summary=f"{RUN}/logs/summary.log",
         print_max=SETTINGS.print_max,
-    script:
-        "../scripts/gate.py"
+    run:
+        run_locally("gate:gate", input, output, params, log)
 
 
 rule gate:

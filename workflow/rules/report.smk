@@ -13,5 +13,5 @@ rule write_reports:
     log:
         f"{RUN}/logs/report.log",
     localrule: True
-    script:
-        "../scripts/write_reports.py"
+    run:
+        run_locally("reports:write_reports", input, output, params, log)

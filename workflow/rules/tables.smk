@@ -8,8 +8,8 @@ rule record_plan:
     localrule: True
     params:
         job=job("plan"),
-    script:
-        "../scripts/record_plan.py"
+    run:
+        run_locally("listing:record_plan", input, output, params, log)
 
 
 rule aggregate_rows:
@@ -26,8 +26,8 @@ rule aggregate_rows:
     localrule: True
     params:
         job=job("plan"),
-    script:
-        "../scripts/aggregate_rows.py"
+    run:
+        run_locally("tables:aggregate_rows", input, output, params, log)
 
 
 rule classify_rows:
@@ -45,5 +45,5 @@ rule classify_rows:
     localrule: True
     params:
         job=job("plan"),
-    script:
-        "../scripts/classify_rows.py"
+    run:
+        run_locally("tables:classify_rows", input, output, params, log)

@@ -1,4 +1,4 @@
+from gemmcheck.stages.calling import run_stage
 from gemmcheck.stages.compare import compare_outputs
-from gemmcheck.stages.script import run_stage
 
 run_stage(compare_outputs, globals()["snakemake"])

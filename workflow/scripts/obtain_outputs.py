@@ -1,4 +1,4 @@
+from gemmcheck.stages.calling import run_stage
 from gemmcheck.stages.outputs import obtain_outputs
-from gemmcheck.stages.script import run_stage
 
 run_stage(obtain_outputs, globals()["snakemake"])
