@@ -14,6 +14,7 @@ from gemmcheck.kernels.function import runner_of
 from gemmcheck.kernels.stand_ins import stand_in_output
 from gemmcheck.outputs.output import read_output
 from gemmcheck.outputs.site import Site
+from gemmcheck.pipeline.needs import variant_bytes
 from gemmcheck.problems.problem import LAYOUTS, MX, SCALAR, VECTOR, Scaling
 from gemmcheck.problems.recipes.inputs import generate
 
@@ -206,3 +207,15 @@ def test_a_remembered_dot_product_is_inherited(kit, judge, fields):
 def test_a_dot_product_that_zeros_give_too_is_not_accused(kit, judge):
     problem = kit.problem(m=1, n=1, k=0, bias="f32")
     assert judge(lambda a, b, bias: a @ b + bias, [problem]) == [{}]
+
+
+@pytest.mark.parametrize("fields", [{}, {"amax": True}])
+def test_a_job_has_memory_for_a_kernel_whose_every_launch_differs(kit, fields):
+    def gemm(a, b, d, **further):
+        d[...] = next(launches)
+        return {"amax": 1.0}
+
+    launches, problem = count(), kit.problem(m=128, n=128, **fields)
+    output = kit.run_here(runner_of(gemm, NumpyBackend()), problem, repeats=30)
+    kept = sum(x.nbytes for result in (*output.variants, *output.decoy_results) for x in result.values())
+    assert kept <= variant_bytes(problem, 30) < 2 * kept

@@ -11,7 +11,7 @@ import numpy as np
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.raw import reading
-from gemmcheck.kernels.bounds import MOST_KEPT_BYTES
+from gemmcheck.kernels.bounds import DECOYS, MOST_KEPT_BYTES
 from gemmcheck.kernels.buffers import same_bits
 from gemmcheck.kernels.decoys import Rotation, random_rotation, with_zeros
 from gemmcheck.kernels.padding import padded_tensors
@@ -24,8 +24,6 @@ from gemmcheck.outputs.output import Output, Outputs, as_result, bits_key
 from gemmcheck.outputs.site import Site
 from gemmcheck.problems.tensors import TensorSpec, output_specs
 
-_DECOYS = 2  # before each repeat, so that neither half of a double-buffered workspace holds its answer
-
 
 def launch_all(runner: Runner, request: Request) -> Output:
     """The distinct results, with the request's evidence completed."""
@@ -35,10 +33,10 @@ def launch_all(runner: Runner, request: Request) -> Output:
     launches, sites = [], []
     decoys: list[tuple[Hashable, Launch]] = []
     for _ in range(request.repeats):
-        for _ in range((1 if loaded.zeroed else _DECOYS) if loaded.rotated else 0):
+        for _ in range((1 if loaded.zeroed else DECOYS) if loaded.rotated else 0):
             outputs, launch, _ = loaded.launch(loaded.rotated)
             decoys.append((_keep(loaded.rotation.applied(outputs, -1), decoy_results, results), launch))
-        zeroed = [loaded.launch(loaded.zeroed) for _ in range(_DECOYS if loaded.zeroed else 0)]
+        zeroed = [loaded.launch(loaded.zeroed) for _ in range(DECOYS if loaded.zeroed else 0)]
         real, launch, site = loaded.launch(loaded.real)
         launches.append((_keep(real, results, decoy_results), launch))
         sites.append(site)

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.kernels.bounds import FEWEST_TIMED, MOST_KEPT_BYTES, MOST_TIMED, TIMED_BYTES
+from gemmcheck.kernels.bounds import DECOYS, FEWEST_TIMED, MOST_KEPT_BYTES, MOST_TIMED, TIMED_BYTES
 from gemmcheck.problems.problem import Problem
 from gemmcheck.problems.tensors import specs_of
 
@@ -50,10 +50,16 @@ def reference_bytes(problem: Problem) -> int:
 def memory_bytes(problem: Problem, repeats: int) -> int:
     """The memory for any stage, since each rebuilds a cached file that it finds damaged."""
     as_float32 = sum(4 * x.batch * x.k * (x.m + x.n) for x in problem.members or [problem])
+    variants = variant_bytes(problem, repeats)
+    return 2 * input_bytes(problem) + as_float32 + 8 * reference_bytes(problem) + 3 * variants
+
+
+def variant_bytes(problem: Problem, repeats: int) -> int:
+    """An upper bound on the results that are kept beside the first, should every launch give another."""
     size = output_bytes(problem)
     timed = max(FEWEST_TIMED * size, min(MOST_TIMED * size, TIMED_BYTES))
-    variants = min((2 * repeats - 1) * size + timed, MOST_KEPT_BYTES)  # with decoys
-    return 2 * input_bytes(problem) + as_float32 + 8 * reference_bytes(problem) + 3 * variants
+    decoys = (DECOYS + 1) * repeats * size  # those with zeros follow one that is rotated
+    return min((repeats - 1) * size, MOST_KEPT_BYTES) + min(decoys + timed, size + MOST_KEPT_BYTES)
 
 
 def _parts(problem: Problem) -> int:
