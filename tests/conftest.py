@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,9 @@ def shared():
     if not (folder / "samples").is_dir():
         pytest.skip("the public sample data is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def torch_is_found(monkeypatch):
+    """For tests that name the kernel `torch` and never run it."""
+    monkeypatch.setattr("gemmcheck.kernels.fingerprint.find_spec", lambda x: x == "torch" or find_spec(x))

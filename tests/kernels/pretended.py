@@ -47,6 +47,7 @@ class Pretended:
             current_device=lambda: 0,
             get_device_properties=lambda index: SimpleNamespace(**gpu),
             synchronize=lambda: None,
+            _sleep=lambda cycles: None,
             Event=lambda enable_timing: event,
         )
         vars(self).update(replaced)

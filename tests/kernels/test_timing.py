@@ -33,6 +33,32 @@ def test_a_kernel_that_skips_one_timed_launch_on_a_gpu_fails(kit, lazy, tmp_path
     assert kinds == (["intermittent", "unwritten"] if lazy else [])
 
 
+@pytest.mark.parametrize("on_the_host", [4e-6, 40e-6, 300e-6])
+def test_the_hosts_way_to_a_launch_is_not_timed(on_the_host):
+    from tests.kernels.pretended import H100, backend_of
+
+    now = SimpleNamespace(host=0.0, gpu=0.0)  # the GPU's is when its queue will be empty
+
+    def queue(seconds):
+        now.gpu = max(now.gpu, now.host) + seconds
+        return now.gpu
+
+    class Event(SimpleNamespace):
+        def record(self):
+            self.at = queue(0)
+
+        def elapsed_time(self, end):
+            return 1000 * (end.at - self.at)
+
+    def call():
+        now.host += on_the_host
+        queue(5e-6)
+
+    backend = backend_of(H100)
+    vars(backend.torch.cuda).update(Event=Event, _sleep=lambda cycles: queue(cycles / 2e9))
+    assert [seconds for _, seconds in backend.times(call, [call] * 15)] == pytest.approx([5e-6] * 15)
+
+
 def in_this_process(function):
     runner = runner_of(function, NumpyBackend())
     worker = SimpleNamespace(start=lambda: runner.site, ask=lambda request: launch_all(runner, request))

@@ -8,6 +8,7 @@ from gemmcheck.pipeline import supplied
 from gemmcheck.pipeline.cluster import gpu_request, resources_of
 from tests.pipeline.planning import plan_of
 
+pytestmark = pytest.mark.usefixtures("torch_is_found")
 PLACES = {"gpu_partition": "MI355X:new,gfx942:old", "gpu_type": "instinct"}
 
 

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -119,3 +120,12 @@ def test_an_unusable_config_still_names_its_folders():
 def test_a_tilde_before_no_users_name_is_a_missing_path(config):
     with pytest.raises(InputError, match="~no-such-user/"):
         plan_of(**config)
+
+
+@pytest.mark.parametrize("kernel", ["torch", "torch+cpu", "k.py:gemm"])
+def test_a_kernel_that_needs_pytorch_is_refused_before_any_job_without_it(monkeypatch, kernel):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    Path("k.py").touch()
+    with pytest.raises(InputError, match="PyTorch is not installed"):
+        plan_of(kernel=kernel)
+    assert plan_of(kernel="k.py:gemm+numpy")

@@ -168,6 +168,7 @@ def test_the_triton_example_fails_exactly_where_a_bug_is_planted(tmp_path, monke
     assert best.median_seconds == min(row.median_seconds for row in rows if '"bug": null' in row.config)
 
 
+@pytest.mark.usefixtures("torch_is_found")
 def test_a_large_sweep_is_shared_among_jobs_of_a_few_hours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("k.py").touch()

@@ -14,9 +14,11 @@ from gemmcheck.formats.arrays import as_array, as_torch
 from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.formats.packing import packed_axis, unpack_along
 from gemmcheck.kernels.buffers import Placement
+from gemmcheck.kernels.fingerprint import NO_TORCH
 from gemmcheck.outputs.site import CPU, Site
 
 _WARM_UPS = 3
+_CYCLES_TO_QUEUE = 1_000_000  # of the GPU, about half a millisecond: ample for the host to queue one call
 DRIVER_FILES = {"hip": Path("/sys/module/amdgpu/version"), "cuda": Path("/proc/driver/nvidia/version")}
 
 
@@ -75,8 +77,13 @@ class TorchBackend:
     def times(
         self, warm_up: Callable[[], Any], calls: Sequence[Callable[[], Any]]
     ) -> list[tuple[Any, float]]:
-        """What each call returned, and its seconds on the GPU. None waits for another, to keep that busy."""
+        """What each call returned, and its seconds on the GPU.
+
+        The GPU spins while they are queued. An idle one would time the host's way to each launch, which is
+        longer through some libraries than through others, and longer than a small product.
+        """
         pairs, returned = [[self.torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in calls], []
+        self.torch.cuda._sleep(_CYCLES_TO_QUEUE * (_WARM_UPS + len(calls)))
         for _ in range(_WARM_UPS):
             warm_up()
         for call, (start, end) in zip(calls, pairs, strict=True):
@@ -94,10 +101,7 @@ def open_torch() -> TorchBackend:
     try:
         import torch
     except ModuleNotFoundError:
-        raise InputError(
-            "PyTorch is not installed; install its build for your GPU, or gemmcheck[torch]. "
-            "A Python function can do without it, as +numpy"
-        ) from None
+        raise InputError(NO_TORCH) from None
     return TorchBackend(torch)
 
 

@@ -18,6 +18,11 @@ from gemmcheck.files.digests import file_digest
 from gemmcheck.files.paths import expanded
 from gemmcheck.kernels.spec import KernelSpec
 
+NO_TORCH = (
+    "PyTorch is not installed; install its build for your GPU, or gemmcheck[torch]. "
+    "A Python function can do without it, as +numpy"
+)
+
 
 def fingerprints(specs: Sequence[KernelSpec]) -> dict[KernelSpec, dict[str, str]]:
     """Each one's, with the files of a kernel's many configurations read once."""
@@ -26,13 +31,15 @@ def fingerprints(specs: Sequence[KernelSpec]) -> dict[KernelSpec, dict[str, str]
 
 
 def fingerprint(spec: KernelSpec) -> dict[str, str]:
-    """The digests of its files, and PyTorch's version. Raises InputError for a file that is absent."""
+    """The digests of its files, and PyTorch's version. Raises InputError if any of those is absent."""
     try:
         parts = {str(path): file_digest(path) for path in _files(spec)}
     except OSError as error:
         raise InputError(f"kernel {spec.name}: {error.filename}: {error.strerror}") from None
     if spec.kind == "torch" or (spec.kind == "function" and "numpy" not in spec.options):
-        with suppress(PackageNotFoundError):  # which the worker then explains
+        if find_spec("torch") is None:
+            raise InputError(f"kernel {spec.name}: {NO_TORCH}")
+        with suppress(PackageNotFoundError):  # as in a tree of its sources
             parts["torch"] = version("torch")
     return parts
 
