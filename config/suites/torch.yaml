@@ -8,13 +8,5 @@ problems:
   - {type: [F8BS_TN, F8F8S_TN, MX_F8BS_TN, MX_F4BS_TN], size: [[288, 160, 1152], [128, 128, 65536]]}
   - {type: F8BS_TN, size: [288, 160, 1152], a_scale: vector, b_scale: vector}
 
-  # Groups and lists, through _grouped_mm and _foreach_mm.
-  - {type: BBS_TN, size: [256, 192, 512], groups: 5, group_axis: [m, n]}
-  - {type: BBS_NT, size: [256, 192, 512], groups: 4, group_axis: k}
-  - {type: BBS_TN, sizes: [[257, 129, 1031], [64, 8, 256], [1, 1, 64]]}
-
-  # Integer weights, and a fused activation.
-  - {type: BBS_TN, size: [24, 256, 1024], b_format: u4, b_scale: {format: bf16, rows: 1, block: 128}, b_zero: true}
-  - {type: BBS_TN, size: [24, 256, 1024], b_format: i4, b_scale: {format: bf16, rows: 1, block: 32}}
-  - {type: BBS_TN, size: [24, 256, 1024], b_format: i8, b_scale: {format: bf16, rows: 1}}
+  # A fused activation.
   - {type: BBS_TN, size: [256, 192, 512], bias: bf16, activation: relu}

@@ -12,7 +12,7 @@ from gemmcheck.problems.identity import problem_id
 from gemmcheck.problems.recipes.inputs import generate
 from tests.gpu.box import summary
 
-SUITES = (str(Path(__file__).with_name("kernels.yaml")), "torch")
+SUITES = (str(Path(__file__).with_name("kernels.yaml")), "torch", "torch_extra")
 
 
 def family_of(problem):
