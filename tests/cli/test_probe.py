@@ -15,7 +15,7 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.library import FOLDERS_VARIABLE, SHIPPED, find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS
-from gemmcheck.kernels import running
+from gemmcheck.kernels import probing, running
 from gemmcheck.kernels.spec import KernelSpec
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.operation.arithmetic import Arithmetic
@@ -83,7 +83,7 @@ class Pretend:
 
 
 @pytest.fixture
-def pretend(monkeypatch):
+def pretend(monkeypatch, torch_is_found):
     def install(origins=(), takes="e4m3", spoil=lambda d: None):
         def opened(spec, device, timeout):
             return nullcontext(Pretend(spec, device, list(origins), takes, spoil))
@@ -147,6 +147,19 @@ def test_formats_that_the_kernel_declines_fail_only_if_asked_for(pretend):
     assert [(entry.inputs, entry.model) for entry in entries] == [(("mxfp4",), UNIT)]
     assert probe("torch", "--format", "bf16").exit_code == 1
     assert probe("torch", hw="h100").exit_code == 1
+
+
+def test_by_default_the_outputs_grow_until_the_library_no_longer_splits_k(pretend, monkeypatch):
+    monkeypatch.setattr(probing, "_SIZES_ON_A_GPU", (32, 128))
+    pretend(spoil=lambda d: d.shape[1] % 128 and d.fill(7))
+    arguments = ["probe", "--hw", "gfx950", "--kernel", "torch", "--format", "e4m3"]
+    assert CliRunner().invoke(app, arguments).output.startswith(f"e4m3: {UNIT}\n")
+
+
+def test_a_format_that_pytorch_refuses_comes_with_no_advice_on_suites():
+    pytest.importorskip("torch")
+    said = probe("torch+cpu", "--format", "tf32", hw="h100").output
+    assert said == "tf32: not probed: PyTorch has no switch for tf32 on a CPU\n"
 
 
 def test_fast_accumulation_does_not_become_the_default(pretend):

@@ -9,7 +9,7 @@ import typer
 
 from gemmcheck.cli.printing import indented, say
 from gemmcheck.files.paths import expanded
-from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LONGEST_TIMEOUT
+from gemmcheck.kernels.bounds import DEFAULT_TIMEOUT, LARGEST_PROBE, LONGEST_TIMEOUT
 
 _DEFAULT_FOLDER = Path("measured_devices")
 
@@ -25,8 +25,13 @@ def probe(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Your folder of device files.")] = _DEFAULT_FOLDER,
     size: Annotated[
-        int, typer.Option(min=32, max=8192, help="m and n are multiples of it. A large one avoids split-k.")
-    ] = 128,
+        int | None,
+        typer.Option(
+            min=32,
+            max=LARGEST_PROBE,
+            help="m and n are multiples of it, to avoid split-k. Default: 2048, then 4096; on a CPU, 128.",
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63, help="Of the inputs.")] = 0,
     timeout: Annotated[
         int, typer.Option(min=1, max=LONGEST_TIMEOUT, help="Seconds for one GEMM.")
@@ -65,7 +70,9 @@ def probe(
                 if failure.kind != "unsupported":
                     say(*failure.log.splitlines(), err=True)
                     raise
-                say(f"{name}: not probed: {failure}")
+                # PyTorch's refusals end with advice on suites, and the probe has none.
+                reason = str(failure).rsplit("; ", 1)[0] if spec.kind == "torch" else failure
+                say(f"{name}: not probed: {reason}")
                 succeeded += [False] if format else []
                 continue
             if found.measurement:

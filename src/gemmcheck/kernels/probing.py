@@ -12,6 +12,7 @@ from gemmcheck.devices.device import Device
 from gemmcheck.devices.measured import Measurement
 from gemmcheck.errors import InputError, require_one_of
 from gemmcheck.formats.catalog import BLOCK_FORMATS, FORMATS, Array
+from gemmcheck.kernels.bounds import LARGEST_PROBE
 from gemmcheck.kernels.running import Kernel
 from gemmcheck.matrix_units.chains import Singles
 from gemmcheck.matrix_units.compute import CONVERTING
@@ -28,6 +29,8 @@ _OPERANDS: dict[str, tuple[str, Scaling | None]] = {
     **{name: (name, None) for name, row in FORMATS.items() if row.kind == "float" and row.bits <= 32},
     **{name: (row.elements[0], Scaling(row.scale, 1, row.block)) for name, row in BLOCK_FORMATS.items()},
 }
+# A GPU's library splits k unless the output has tiles enough for all its cores.
+_SIZES_ON_A_GPU, _SIZE_ON_A_CPU = (2048, 4096), 128
 _NOT_MEASURED = {
     "emulated": "the emulator gave these outputs",
     "host": "the kernel ran on a CPU",
@@ -40,6 +43,7 @@ class Probe:
     outcome: Fit | NoFit
     origin: Origin  # measured only if every launch was
     output: str  # D's format
+    size: int  # of which m and n were multiples
     measurement: Measurement | None  # only of a fit whose origin is measured, and which is not blank
 
 
@@ -56,11 +60,20 @@ def formats_to_probe(device: Device, wanted: list[str]) -> list[str]:
     return list(dict.fromkeys(names)) or offered
 
 
-def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
+def probe_kernel(kernel: Kernel, format: str, size: int | None, seed: int) -> Probe:
     """The model that fits GEMMs whose m and n are multiples of `size`. Raises KernelError if one fails.
 
-    D is f32, or else bf16, as ROCm's block scales need. Sums that cancel show their last bits in either.
+    With no size, it is that of the first usual size at which a model fits.
     """
+    for each in (size,) if size else _SIZES_ON_A_GPU if kernel.spec.needs_gpu else (_SIZE_ON_A_CPU,):
+        found = _probe_at(kernel, format, each, seed)
+        if isinstance(found.outcome, Fit) or found.origin == "host":
+            break
+    return found
+
+
+def _probe_at(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
+    """D is f32, or else bf16, as ROCm's block scales need. Cancelling sums show their last bits in either."""
     multiplier = _Multiplier(kernel, format, size, "f32")
     try:
         outcome = infer(multiplier.multiply, multiplier.inputs, seed)
@@ -71,8 +84,8 @@ def probe_kernel(kernel: Kernel, format: str, size: int, seed: int) -> Probe:
         outcome = infer(multiplier.multiply, multiplier.inputs, seed)
     origin = min((output.origin for output in multiplier.outputs), key=lambda origin: origin == "measured")
     if origin == "measured" and isinstance(outcome, Fit) and not outcome.blank:
-        return Probe(outcome, origin, multiplier.output, multiplier.measurement(outcome, seed))
-    return Probe(outcome, origin, multiplier.output, None)
+        return Probe(outcome, origin, multiplier.output, size, multiplier.measurement(outcome, seed))
+    return Probe(outcome, origin, multiplier.output, size, None)
 
 
 def report_lines(format: str, found: Probe, path: Path) -> Iterator[str]:
@@ -85,7 +98,9 @@ def report_lines(format: str, found: Probe, path: Path) -> Iterator[str]:
         if outcome.non_finite < outcome.outputs:
             errors = f"{outcome.largest_error:.2g} at most, {outcome.rms_error:.2g} rms"
             yield f"Error of the {found.output} D over the sum of the products' magnitudes: {errors}."
-            yield "If the kernel splits k for small outputs, try again with --size 4096."
+            if found.size < LARGEST_PROBE:
+                larger = _SIZES_ON_A_GPU[-1] if found.size < _SIZES_ON_A_GPU[-1] else LARGEST_PROBE
+                yield f"If the kernel splits k for small outputs, try again with --size {larger}."
         return
     yield f"{format}: {outcome.model}"
     yield from (f"{sentence}." for sentence in _findings(outcome, found.output))
