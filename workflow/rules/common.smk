@@ -1,6 +1,7 @@
 import atexit
 import shlex
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -114,9 +115,18 @@ def print_summaries():
     atexit.register(CONSOLE.finish)  # which is then called first
 
 
+def cancel_timers():
+    """The scheduler sets one for a second later whenever it starts a job, and Python would wait for it."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
+
+
 onsuccess:
     print_summaries()
+    cancel_timers()
 
 
 onerror:
     print_summaries()
+    cancel_timers()
