@@ -53,7 +53,7 @@ def diagnose(failure: Failure) -> list[Cause]:
         if all(cause.kind in _UNNAMED for cause in causes) and failure.looks_truncated:
             return [_may_be_truncated(failure)]
         if all(cause.kind == "region" for cause in causes) and _is_tip(failure):
-            sentence = f"no known fault reproduces the errors {_throughout(failure)}{_whole_size(failure)}"
+            sentence = f"no known fault reproduces the errors {throughout(failure)}{_whole_size(failure)}"
             return [Cause("unexplained", sentence)]
     return sorted(causes, key=lambda cause: (VERDICTS.index(cause.verdict), cause.kind in _UNNAMED))
 
@@ -70,7 +70,7 @@ def _subtle(failure: Failure) -> Cause | None:
     confirmed = Holdout(failure, mask, everything(mask.shape, int(mask.sum()))).best(PROPOSERS)
     if confirmed is None or confirmed.outliers is not None:
         return None
-    return _named(confirmed.hypothesis, _throughout(failure), confirmed.hypothesis.verdict)
+    return _named(confirmed.hypothesis, throughout(failure), confirmed.hypothesis.verdict)
 
 
 def _named(hypothesis: Hypothesis, place: str, verdict: Verdict) -> Cause:
@@ -115,7 +115,8 @@ def _whole_size(failure: Failure) -> str:
     return error_size(failure, np.ones(failure.d.shape, bool))
 
 
-def _throughout(failure: Failure) -> str:
+def throughout(failure: Failure) -> str:
+    """The place of a fault that touches every element."""
     mismatches = failure.comparison.mismatches
     past = f"{mismatches:,} of {failure.d.size:,}" if mismatches else "none of the"
     return f"throughout the output; {past} elements went past their limits"
@@ -165,7 +166,7 @@ class _Search:
         largest = max(region.blocks, key=lambda block: block.size)
         if largest.size >= _SMALLEST_PART and not region.tile and region.is_regular:
             others = mask.copy()
-            others[np.ix_(*largest.axes)] = False
+            others[largest.index] = False
             yield others
 
 

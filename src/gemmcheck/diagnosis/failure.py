@@ -44,6 +44,8 @@ class Failure:
         if format.rounding != "nearest" or format.kind != "float" or format.bits > 16:
             return False
         residuals = Residuals.of(self.d, self.interval, format)
+        if (np.abs(residuals.error) > 2 * (residuals.radius + residuals.ulp)).any():
+            return False
         lean = -np.sum(np.sign(residuals.centre) * residuals.error / residuals.ulp)
         if not lean > _LEAN * residuals.count >= _LEAN * _FEWEST:
             return False

@@ -32,8 +32,11 @@ class Block:
     def size(self) -> int:
         return math.prod(map(len, self.axes))
 
-    def of(self, array: Array) -> Array:
-        return np.asarray(array[np.ix_(*self.axes)])
+    @property
+    def index(self) -> tuple[Array | slice, ...]:
+        """Of its elements. Slices are far quicker, and serve for all axes but one that has gaps."""
+        runs = [slice(x[0], x[-1] + 1) if len(x) and x[-1] - x[0] < len(x) else x for x in self.axes]
+        return tuple(runs) if sum(isinstance(x, slice) for x in runs) >= 2 else np.ix_(*self.axes)
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,10 @@ def _peeled(mask: Array, count: int) -> tuple[Block, ...]:
     blocks: list[Block] = []
     while count and len(blocks) < _MOST_BLOCKS:
         block = _around_worst_row(left)
-        wrong = int(np.count_nonzero(block.of(left)))
+        wrong = int(np.count_nonzero(left[block.index]))
         if wrong < _SOLID * block.size:
             return ()
-        left[np.ix_(*block.axes)] = False
+        left[block.index] = False
         count -= wrong
         blocks.append(block)
     return () if count else tuple(sorted(blocks, key=lambda block: [axis[0] for axis in block.axes]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _NEAR, _FAR = 2**17, 2**20  # addresses among which the first lines are sought, 
 _LINES = 4  # after the first, whose places give the stride
 _SMALLEST_TILE, _LARGEST_TILE = 16, 256
 _KEPT = 3
+_SIGMAS = 3
 _Spectra = tuple[int, int, Array, Array]
 
 
@@ -70,12 +71,13 @@ class Search:
         count, holds = self.indices[right.axis].size, self._holds_for(right)[0]
         if holds >= _SMALLEST_TILE // 2:
             return
-        lines = [self._matches(right, line, line + 1) for line in range(min(count, _LINES + 1))]
-        starts = [0, *self._peaks(lines[0], 1), *self._peaks(self._matches(right, 0, _SMALLEST_TILE), 1)]
-        shifts = np.arange(len(lines[0]), dtype=np.int32)
+        of_line = cache(lambda line: self._matches(right, line, line + 1))
+        starts = [0, *self._peaks(of_line(0), 1), *self._peaks(self._matches(right, 0, _SMALLEST_TILE), 1)]
+        shifts = np.arange(len(of_line(0)), dtype=np.int32)
         for start in (x for x in dict.fromkeys(starts) if abs(x) < self.reach):
             yield from (replace(right, start=start, step=step) for step in (right.stride, 0))
-            matches = [x.take(start + line * shifts, mode="wrap") for line, x in enumerate(lines) if line]
+            lines = () if self._starts_elsewhere(replace(right, start=start)) else range(1, count)[:_LINES]
+            matches = [of_line(line).take(start + line * shifts, mode="wrap") for line in lines]
             for found in (matches[0], np.sum(matches, axis=0)) if matches else ():
                 yield from (replace(right, start=start, step=right.stride + x) for x in self._peaks(found, 1))
 
@@ -95,6 +97,20 @@ class Search:
             tiled = (base.tiled(tile, jump) for jump in (0, *jumps))
             yield from (formula for formula in tiled if self._gains(formula)[tile : 2 * tile].sum() > 0)
 
+    def _starts_elsewhere(self, formula: Formula) -> bool:
+        """Whether the first line is plainly not where the formula has it."""
+        indices, estimate, weights = self._of_lines(formula.axis, slice(1))
+        values = self._centred(self.memory.addresses(indices, formula))
+        products, squares = weights * values * estimate, weights * values**2
+        noise = _SIGMAS * float(np.linalg.norm(products))
+        return bool(products.size > 1 and products.sum() < min(noise, squares.sum() / 2 - noise))
+
+    def _of_lines(self, axis: str, lines: slice) -> tuple[Indices, Floats, Floats]:
+        """The indices, estimate and weights of some lines."""
+        part = (lines, slice(None)) if self.indices[axis].shape[0] > 1 else (slice(None), lines)
+        weights = np.broadcast_to(self.weights, self.estimate.shape)
+        return {**self.indices, axis: self.indices[axis][part]}, self.estimate[part], weights[part]
+
     def _holds_for(self, formula: Formula) -> tuple[int, float]:
         """For how many lines from the first it matches, and what it gains on them."""
         gains = self._gains(formula) - 0.1 * self._expected.sum() / self.indices[formula.axis].size
@@ -112,11 +128,11 @@ class Search:
     def _matches(self, formula: Formula, first: int, stop: int, reach: int = _NEAR) -> Floats:
         """The gains of some lines together, for each shift of their addresses modulo the result's length."""
         origin, length, values, squares = self._spectra(min(reach, self.reach))
-        addresses = self.memory.addresses(self.indices, formula) - origin
-        line = np.broadcast_to(self.indices[formula.axis], addresses.shape)
-        chosen = (line >= first) & (line < stop) & (np.abs(addresses) < length)
-        weights, places = np.broadcast_to(self.weights, addresses.shape)[chosen], addresses[chosen] % length
-        weights, estimate = weights / self.weights.max(), self.estimate[chosen] / self.spread.bound
+        indices, estimate, weights = self._of_lines(formula.axis, slice(first, stop))
+        addresses = self.memory.addresses(indices, formula) - origin
+        chosen = np.abs(addresses) < length
+        weights, estimate = weights[chosen] / self.weights.max(), estimate[chosen] / self.spread.bound
+        places = addresses[chosen] % length
         laid_out = np.array(
             [np.bincount(places, x, length) for x in (weights * estimate, weights)], np.float32
         )

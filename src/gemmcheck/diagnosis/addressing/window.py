@@ -96,7 +96,7 @@ class Window:
         """
         own = self.lines(axis).part(slice(None), slice(None), slice(0, _STEPS))
         sums, told = self.sums
-        partner = np.nan_to_num(self.lines("column" if axis == "row" else "row").dense()[0], False, 0, 0, 0)
+        partner = _finite(self.lines("column" if axis == "row" else "row").dense()[0])
         partner -= partner.mean(axis=0)
         sums = (sums if axis == "row" else sums.T) - Spread.of(own.dense()).mean * told * partner.sum(axis=1)
         scales, partner = own.scale_values(1), partner[:, :_STEPS]
@@ -104,5 +104,11 @@ class Window:
         gram = partner @ partner.T
         ridge = (0.1 + 2 * (1 - told) + self.failure.operation.k // _STEPS) * gram.diagonal().mean()
         dual = np.linalg.solve(gram + (ridge or 1) * np.eye(len(gram)), partner)
-        weights = (dual * partner).sum(axis=0) * told * np.square(scales)
-        return np.nan_to_num((sums @ dual) * scales / weights, False, 0, 0, 0), np.nan_to_num(weights)
+        weights = np.einsum("lk,lk->k", dual, partner) * told * np.square(scales)
+        return _finite((sums @ dual) * (scales / weights)), np.nan_to_num(weights)
+
+
+def _finite(values: Floats) -> Floats:
+    """With zeros for the others, in place."""
+    values[~np.isfinite(values)] = 0
+    return values

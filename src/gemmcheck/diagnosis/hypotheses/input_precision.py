@@ -1,15 +1,15 @@
 """Inputs that lost bits before they were multiplied."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from gemmcheck.diagnosis.hypotheses.sides import changed, either_side, sides_of, was
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
-from gemmcheck.formats.catalog import FORMATS, Floats, Format, Mode
+from gemmcheck.formats.catalog import FORMATS, Format, Mode
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.allowance import allowance
 from gemmcheck.matrix_units.compute import CASTS, COMPUTE_MODES, compute_fits
@@ -27,6 +27,7 @@ _CONVERSIONS: tuple[tuple[str, Mode, str], ...] = (
     ("f16", "nearest", "rounded"),
 )
 _FEWEST_TRACKED, _TRACKING = 8, 0.8  # elements, and the correlation of their errors
+_Predict = Callable[[Sample], Prediction]
 _cheaper = partial(Hypothesis, "input_precision", verdict="suspicious")
 
 
@@ -66,7 +67,7 @@ def quantised(clues: Clues) -> Iterator[Hypothesis]:
         choices = list(either_side(cast, reading))
         for (names, sharp), (_, loose) in zip(choices, either_side(cast, reading, short), strict=True):
             advice = _declaring(name) if names == choices[-1][0] else ""
-            predict = loose if _tracks(clues.close, sharp(clues.close)[1]) else sharp
+            predict = partial(_loose_if, cache(partial(_tracks, clues.close, sharp)), loose, sharp)
             yield _cheaper(f"{was(names)} rounded to {name}", predict, advice=advice)
 
 
@@ -93,9 +94,16 @@ def single_for_double(clues: Clues) -> Iterator[Hypothesis]:
         )
 
 
-def _tracks(sample: Sample, predicted: Floats) -> bool:
+def _loose_if(tracks: Callable[[], bool], loose: _Predict, sharp: _Predict, sample: Sample) -> Prediction:
+    """It takes time to tell which applies, and that matters only if the loose one gives enough."""
+    low, _, high = prediction = loose(sample)
+    misses = (sample.d + 2 * sample.half_ulp < low) | (sample.d - 2 * sample.half_ulp > high)
+    return prediction if 2 * misses.sum() > len(sample) or tracks() else sharp(sample)
+
+
+def _tracks(sample: Sample, predict: _Predict) -> bool:
     """Whether the errors rise and fall with the predicted ones. A short unit's limit covers any bias."""
-    errors = np.array([sample.d, predicted]) - sample.centre
+    errors: Floats = np.array([sample.d, predict(sample)[1]]) - sample.centre
     errors = errors[:, np.isfinite(errors).all(axis=0)]
     return errors.shape[1] >= _FEWEST_TRACKED and bool(np.corrcoef(errors)[0, 1] > _TRACKING)
 

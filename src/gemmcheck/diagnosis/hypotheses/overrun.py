@@ -48,11 +48,12 @@ class _Continuation:
         if (steps := int(told.min()) - _SPARE) < 1:
             return 0
         values, residuals = self.equations(sample, steps)
-        triangles = np.asarray(np.linalg.qr(np.dstack([values, residuals]), mode="r"))
-        squares = np.square(triangles[..., -1]).mean(axis=0)  # what each further step explains; then the rest
         spare = np.count_nonzero(residuals, axis=1).mean() - steps
-        if spare < _SPARE / 2 or not squares[-1] < spare:
-            return 0
+        squares = np.zeros(steps + 1)  # what each further step explains; then the rest
+        for rows in np.dstack([values, residuals]):
+            squares += np.square(np.asarray(np.linalg.qr(rows, mode="r"))[:, -1]) / len(sample)
+            if spare < _SPARE / 2 or not squares[-1] < spare:
+                return 0
         return int(
             np.flatnonzero(np.r_[True, squares[:-1] > _STANDS_OUT * max(squares[-1] / spare, 0.01)])[-1]
         )

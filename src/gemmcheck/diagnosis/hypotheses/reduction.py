@@ -39,6 +39,7 @@ _MANY = 4096  # elements
 _PROMISING = 0.5  # bits an element
 _TO_THE_BIT = 0.85  # the share of elements that a truncating replay must hit; a flip spoils a few
 _FLIPS = 3  # ulps by which a replay may miss, since the kernel's own noise can tip a rounding the other way
+BLUR = 12  # roundoffs: 5 standard deviations of 32 parts and their totals, each rounded
 _cheaper = partial(Hypothesis, "reduction_precision", verdict="suspicious")
 
 
@@ -48,18 +49,21 @@ def partial_sums(clues: Clues) -> Iterator[Hypothesis]:
     if k < 2 or not np.isfinite(sample.residual[0]).any() or _are_strays(clues):
         return
     products = sample.products()
-    prefix, strided = prefix_sums(products), {order: prefix_sums(x) for order, x in dealt(products, TILES)}
+    prefix, strided = prefix_sums(products), _Strided(sample, products)
+    steps = [step for step in _STEPS if step * width < k]
+    by_step = np.array([equal_runs(k, step * width)[0] for step in steps], np.int64).reshape(-1, 5)
     partitions = contiguous_partitions(k // width, 2, _MOST_RUNS) * [1, width, 1, 1, 1]
     for merge in _merges(clues):
         score = partial(_gains, merge, sample)
         best = partial(merge.best, prefix, epilogue=sample.epilogue, score=score, above=_PROMISING)
-        for step in (step for step in _STEPS if merge.totals and step * width < k):
-            if (runs := best(equal_runs(k, step * width))) is not None:
-                yield _accumulator(merge, step, runs)
+        if merge.totals and best(by_step) is not None:
+            for step, row in zip(steps, by_step, strict=True):
+                if best(row[None]) is not None:
+                    yield _accumulator(merge, step, row)
         if (runs := best(partitions)) is not None:
             yield _split(merge, None, runs, len(partitions))
-        if order := _best_order(merge, strided, sample):
-            yield _split(merge, order, equal_runs(order.lanes, 1)[0], len(strided))
+        if order := strided.best(merge):
+            yield _split(merge, order, equal_runs(order.lanes, 1)[0], len(strided.orders))
     yield from _library_split(clues)
 
 
@@ -126,7 +130,8 @@ def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
     """Atomic additions come in any order, and can't be replayed. They still leave a coarse grid behind."""
     for format in (f for f in _narrower(clues) if f.fraction_bits <= clues.failure.format.fraction_bits):
         claim = f"partial sums were rounded to {format.name}, and added in an order that was not found"
-        yield _cheaper(claim, partial(_blurred, format), cheap=True, fingerprint=partial(_on_grid, format))
+        advice, on_grid = _declaring("reduction", Merge(format, True, True)), partial(_on_grid, format)
+        yield _cheaper(claim, partial(_blurred, format), cheap=True, fingerprint=on_grid, advice=advice)
 
 
 def _narrower(clues: Clues) -> list[Format]:
@@ -163,6 +168,8 @@ def _gains(merge: Merge, sample: Sample, sums: Floats) -> Floats:
     bits = np.log2(np.maximum(np.abs(residual), uncertainty) / np.maximum(missed, uncertainty))
     known = np.isfinite(residual)
     gains = np.where(np.isfinite(bits), bits, -8.0) @ known / max(1, known.sum())
+    if not (gains > _PROMISING).any():
+        return np.zeros(len(gains))
     hits = np.count_nonzero(missed <= uncertainty + sample.error[:count], axis=1)
     is_close = hits >= _TO_THE_BIT * known.sum() if merge.truncates else True
     return np.where(is_close & _beats_one_rounding(merge, sample, missed), gains, 0.0)
@@ -183,12 +190,24 @@ def _beats_one_rounding(merge: Merge, sample: Sample, missed: Floats) -> Array:
     return np.asarray(2 * left < before)
 
 
-def _best_order(merge: Merge, prefixes: dict[Order, Floats], sample: Sample) -> Order | None:
-    if not prefixes:
-        return None
-    sums = [merge.sums(x, equal_runs(order.lanes, 1), sample.epilogue) for order, x in prefixes.items()]
-    gains = _gains(merge, sample, np.vstack(sums))
-    return list(prefixes)[gains.argmax()] if gains.max() > _PROMISING else None
+class _Strided:
+    """The lanes of every strided order side by side, so that one call merges them all. Spare lanes hold 0."""
+
+    def __init__(self, sample: Sample, products: Floats) -> None:
+        self._sample, found = sample, dict(dealt(products, TILES))
+        self.orders = [*found]
+        lanes = np.zeros((len(found), len(sample), max((x.lanes for x in found), default=1)))
+        for padded, sums in zip(lanes, found.values(), strict=True):
+            padded[:, : sums.shape[1]] = sums
+        self._prefix = prefix_sums(lanes.reshape(-1, lanes.shape[2]))
+        self._epilogue = sample.failure.epilogue.at(tuple(np.tile(x, len(found)) for x in sample.points))
+
+    def best(self, merge: Merge) -> Order | None:
+        if not self.orders:
+            return None
+        sums = merge.sums(self._prefix, equal_runs(len(self._prefix) - 1, 1), self._epilogue)
+        gains = _gains(merge, self._sample, sums.reshape(len(self.orders), -1))
+        return self.orders[gains.argmax()] if gains.max() > _PROMISING else None
 
 
 def _replayed(merge: Merge, order: Order | None, runs: Array, sample: Sample) -> Prediction:
@@ -211,8 +230,7 @@ def _on(unit: UnitModel, sample: Sample) -> Prediction:
 
 
 def _blurred(format: Format, sample: Sample) -> Prediction:
-    """32 parts and totals, each rounded, have a standard deviation of 2.4 roundoffs at most. Allow 5."""
-    return sample.finished(sample.sums, sample.error + 12 * format.unit_roundoff * sample.sizes.running())
+    return sample.finished(sample.sums, sample.error + BLUR * format.unit_roundoff * sample.sizes.running())
 
 
 def _on_grid(format: Format, sample: Sample) -> bool:
