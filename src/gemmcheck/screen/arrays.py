@@ -20,7 +20,7 @@ from gemmcheck.screen import loops
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-PIECES = 2**24, 2**18  # elements: to fill a device, and for one that has only tens of megabytes free
+PIECES = 2**26, 2**22, 2**18  # elements: to fill a device, down to one that has only tens of megabytes free
 _DEVICE_PIECE = ContextVar("device_piece", default=PIECES[0])
 _ON_HOST = np.ndarray, np.generic
 _EXPONENTS = {4: ("int32", 0xFF << 23, 23), 8: ("int64", 0x7FF << 52, 52)}  # by bytes; and fraction bits
@@ -39,9 +39,21 @@ def to_host(x: Tensor) -> Array:
     return x if is_on_host(x) else x.cpu().numpy()  # type: ignore[no-any-return]
 
 
+def all_to_host(*tensors: Tensor) -> list[Array]:
+    """In one copy, since each waits for the device. They have one type."""
+    if is_on_host(tensors[0]):
+        return [*tensors]
+    flat, start, arrays = to_host(namespace(tensors[0]).cat([x.flatten() for x in tensors])), 0, []
+    for x in tensors:
+        arrays.append(flat[start : (start := start + x.numel())].reshape(x.shape))
+    return arrays
+
+
 def beside(x: Tensor, values: Array) -> Tensor:
-    """The values, on the device of `x`."""
-    return values if is_on_host(x) else namespace(x).asarray(np.array(values), device=x.device)
+    """The values, on the device of `x`. The copy does not wait for the device's earlier work."""
+    return (
+        values if is_on_host(x) else namespace(x).from_numpy(np.array(values)).to(x.device, non_blocking=True)
+    )
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
@@ -49,13 +61,13 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     return x.astype(dtype, copy=False) if is_on_host(x) else x.to(getattr(namespace(x), dtype))
 
 
-def places(mask: Tensor) -> tuple[Tensor, ...]:
-    """The indices at which a mask holds."""
-    return (
-        np.unravel_index(np.flatnonzero(mask), mask.shape)
-        if is_on_host(mask)
-        else namespace(mask).where(mask)
-    )
+def places(mask: Tensor, most: float = math.inf) -> tuple[Tensor, ...] | None:
+    """The indices at which it is not zero; None if there are more than `most`."""
+    if not is_on_host(mask):  # counting first would wait for the device twice
+        return listed.unbind(1) if len(listed := mask.nonzero()) <= most else None
+    if most < mask.size and np.count_nonzero(mask) > most:
+        return None
+    return np.unravel_index(np.flatnonzero(mask), mask.shape)
 
 
 def scratch(
@@ -82,18 +94,15 @@ def is_by_column(x: Tensor) -> bool:
 
 
 def moments(x: Tensor) -> Tensor:
-    """Each row's sums of squares and of fourth powers, as [batch, rows, 2]."""
-    if loops.suit(x):
+    """Each row's sums of squares and of fourth powers, as [batch, rows, 2], in float32 at least."""
+    if not is_on_host(x):
+        torch = namespace(x)
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        return torch.stack([torch.linalg.vector_norm(x, p, -1, dtype=dtype) ** p for p in (2, 4)], -1)
+    if x.itemsize == 4 and loops.suit(x):
         return loops.moments(x)
-    xp, squares = namespace(x), x * x
-    totals = xp.empty((*x.shape[:2], 2), dtype=x.dtype, device=x.device)
-    if is_on_host(x):
-        totals[..., 0], totals[..., 1] = (
-            np.einsum("brk->br", squares),
-            np.einsum("brk,brk->br", *[squares] * 2),
-        )
-    else:  # autocast would narrow an einsum
-        totals[..., 0], totals[..., 1] = squares.sum(-1), squares.square_().sum(-1)
+    squares, totals = x * x, np.empty((*x.shape[:2], 2), x.dtype)
+    totals[..., 0], totals[..., 1] = np.einsum("brk->br", squares), np.einsum("brk,brk->br", squares, squares)
     return totals
 
 
@@ -135,8 +144,10 @@ def widen(stored: Tensor, format: Format, out: Tensor) -> Tensor:
     """`out`, which is [batch, rows, columns], with what `widened` gives."""
     if format.bits <= 16 and out.itemsize == 4 and loops.suit(stored):
         loops.widen(stored, out)
+    elif not is_on_host(stored) or (format.name == "bf16" and out.itemsize == 4):
+        out[...] = stored
     else:
-        out[...] = stored if format.name == "bf16" and out.itemsize == 4 else widened(stored, format)
+        out[...] = single(stored, format)
     return out
 
 
@@ -170,6 +181,13 @@ def ulps(values: Tensor, format: Format) -> Tensor:
     gaps = (values.view(getattr(xp, integer)) & exponent).view(values.dtype)
     gaps *= format.epsilon
     return xp.clip(gaps, format.smallest, None, out=gaps)
+
+
+def unlike(stored: Tensor, values: Tensor, format: Format) -> Tensor:
+    """Not zero where `stored` is not finite, or is not what a plain kernel rounds the values to."""
+    if not is_on_host(stored) and format.kind == "float" and format.bits == 16:
+        return values.to(stored.dtype).sub_(stored)  # which rounds to float32 first, as kernels do
+    return single(stored, format) != rounded(values, format, normal=True)
 
 
 def rounded(values: Tensor, format: Format, normal: bool = False) -> Tensor:

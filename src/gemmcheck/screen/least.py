@@ -16,6 +16,7 @@ from gemmcheck.limits.statistics import rms_limit
 from gemmcheck.limits.whole_output import WholeOutputTests
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.epilogue import Epilogue
+from gemmcheck.operation.functions import LAMBDA
 from gemmcheck.operation.graph import Constant, Edit, Index, Product, edited
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.operation import Operation
@@ -23,6 +24,7 @@ from gemmcheck.operation.terms import Tensor
 from gemmcheck.screen.arrays import beside, namespace, to_host, widened
 
 _FEW = 1 / 64  # of the elements; a gain or a biased conversion changes the rounding of many more
+TYPICAL = 1 / (LAMBDA * math.sqrt(3))  # a correct accumulator's root mean square error, over its limit
 _NARROW = FORMATS["bf16"], FORMATS["f16"]
 
 
@@ -144,7 +146,17 @@ class Sample:
     def allows(self, squares: float, share: float) -> bool:
         """Whether the ratios' root mean square is within this share of what a perfect replay allows."""
         rms = math.sqrt(squares / self.least.elements)
-        return squares < share * abs(share) or rms <= share * self._rms_limit
+        if squares < share * abs(share) or rms <= share * self._least_rms_limit:
+            return True
+        return rms <= share * self._rms_limit
+
+    @property
+    def _least_rms_limit(self) -> float:
+        """Every sum with any products is granted a typical error, and one in SAMPLE / 2 may show it."""
+        if self.least.epilogue.steps or self.least.arithmetic.accumulator.kind != "float":
+            return 0.0
+        spread = self.spread[:: -(-len(self.spread) // SAMPLE)]
+        return TYPICAL * math.sqrt(2 / SAMPLE * np.count_nonzero(spread) / len(spread))
 
     @cached_property
     def _rms_limit(self) -> float:

@@ -6,19 +6,17 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Tile
 from gemmcheck.exact.reference import Reference
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.limits.replay import SAMPLE, spread_out
 from gemmcheck.operation.arithmetic import Arithmetic
-from gemmcheck.operation.functions import LAMBDA
 from gemmcheck.operation.operation import Operation
 from gemmcheck.operation.terms import Tensor
-from gemmcheck.screen.arrays import beside, is_by_column, is_on_host, to_host
-from gemmcheck.screen.certified import Certified
+from gemmcheck.screen.arrays import all_to_host, beside, is_by_column, is_on_host
+from gemmcheck.screen.certified import Certified, Certifier
 from gemmcheck.screen.epilogues import ON_DEVICE
-from gemmcheck.screen.least import Least, Sample
-from gemmcheck.screen.product import Product
+from gemmcheck.screen.least import TYPICAL, Least, Sample
+from gemmcheck.screen.multiplying import tiles
 from gemmcheck.screen.sides import Side
 from gemmcheck.screen.tally import Comparer, Tally
 
@@ -26,8 +24,8 @@ _SAMPLE = 512  # elements, as many as `Thresholds` looks at
 _WORTH_FLOAT32 = 2**24  # multiply-adds
 _LONG = 256  # steps along k, from which a float32 product errs little enough to judge a float32 output
 _CORNER, _WORTH_A_CORNER = 32, 2**27  # rows and columns, and the multiply-adds of the whole
+_CORNER_SIZE = 2**18  # elements of an operand in it
 _TELLING = 16  # elements of a corner that err, from which it tells of the others' root mean square
-_TYPICAL = 1 / (LAMBDA * math.sqrt(3))  # a correct accumulator's root mean square error, over its limit
 _Compared = tuple[Certified | None, Tally]
 
 
@@ -61,86 +59,92 @@ class Screen:
     def keep_product(self, a: Side, b: Side) -> None:
         """Multiplies in float64, for `passes`."""
         with np.errstate(all="ignore"):
-            if (product := Product(a, b)).is_in_range:
-                self._kept = [
-                    Certified.of_product(product, x, "float64", self._least.weights) for x in product.tiles()
-                ]
+            certifier = Certifier(a, b, self._least.weights)
+            kept = certifier.settled(lambda: [certifier.certified(x, "float64") for x in tiles(a, b)])
+            self._kept = kept or [None]
 
     def passes(self, d: Tensor, format: Format) -> bool:
         """Whether `d` passes against the sums that it keeps."""
+        with np.errstate(all="ignore"):
+            kept = self._narrowed if self._may_narrow(format) else self._kept
+            compared = (self._compared(certified, d, format, keeps=True) for certified in kept)
+            return format.bits <= 32 and self._decide(d, format, compared)
+
+    def _may_narrow(self, format: Format) -> bool:
+        """Whether the sums may be rounded to float32, with which an output is compared in half the time."""
         least = self._least
         is_plain = format == least.arithmetic.accumulator == FORMATS["f32"] and not least.epilogue.steps
-        with np.errstate(all="ignore"):
-            kept = self._narrowed if is_plain and is_on_host(d) and least.operation.k >= _LONG else self._kept
-            tiles = (self._compared(certified, d, format, keeps=True) for certified in kept)
-            return format.bits <= 32 and self._decide(d, format, tiles)
+        return is_plain and least.operation.k >= _LONG
 
     @cached_property
     def _narrowed(self) -> list[Certified | None]:
-        """A float32 output is compared with these in half the time."""
         return [x and x.narrowed(self._least.weights[0]) for x in self._kept]
 
     def passes_once(self, a: Side, b: Side, d: Tensor, format: Format) -> bool:
         """Whether `d` passes against a product that is made and dropped a tile at a time."""
-        with np.errstate(all="ignore"):
-            if format.bits > 32 or (corner := self._corner(a, b, d, format)) > 1:
-                return False
-            product = Product(a, b, by_column=is_on_host(d) and is_by_column(d))
-            return product.is_in_range and self._decide(d, format, self._by_tile(product, d, format, corner))
+        certifier = Certifier(a, b, self._least.weights, by_column=is_by_column(d))
 
-    def _corner(self, a: Side, b: Side, d: Tensor, format: Format) -> float:
+        def passes() -> bool:
+            self._samples.clear()
+            return self._decide(d, format, self._by_tile(certifier, d, format, corner))
+
+        with np.errstate(all="ignore"):
+            if format.bits > 32 or (corner := self._corner(certifier, d, format)) > 1:
+                return False
+            return bool(certifier.settled(passes))
+
+    def _corner(self, certifier: Certifier, d: Tensor, format: Format) -> float:
         """The worst ratio of a few elements, or infinity if they err too much together.
 
-        So little is spent on most of the outputs that will not pass.
+        So little is spent on most of the outputs that will not pass. A device would gain nothing by it.
         """
-        least, (rows, columns) = self._least, (min(_CORNER, -(-length // 16)) for length in d.shape[1:])
-        if least.elements * a.shape[2] < _WORTH_A_CORNER:
+        least, side = self._least, min(_CORNER, max(2, _CORNER_SIZE // self._least.operation.k))
+        rows, columns = (min(side, -(-length // 16)) for length in d.shape[1:])
+        if least.elements * least.operation.k < _WORTH_A_CORNER or not is_on_host(d):
             return 0.0
-        tile = slice(0, 1), slice(0, rows), slice(0, columns)
-        product = Product(a.part(*tile[:2]), b.part(tile[0], tile[2]))
         if not (
-            product.is_in_range
-            and (certified := Certified.of_product(product, tile, "float64", least.weights))
+            certified := certifier.certified((slice(0, 1), slice(0, rows), slice(0, columns)), "float64")
         ):
-            return 0.0
+            return 0.0 if certifier.is_in_range else math.inf
         tally = Comparer(least, certified, format).tally(d)
         if tally.differing >= _TELLING:
-            sample = self._sample(format, [_sampled(certified, product.shape, SAMPLE)])
+            sample = self._sample(format, [_sampled(certified, (1, rows, columns), SAMPLE)])
             if not sample.allows(tally.squares * least.elements / (rows * columns), 1.25):
                 return math.inf
         return tally.worst
 
-    def _by_tile(self, product: Product, d: Tensor, format: Format, corner: float) -> Iterator[_Compared]:
+    def _by_tile(self, certifier: Certifier, d: Tensor, format: Format, corner: float) -> Iterator[_Compared]:
         """From a float32 product, for as long as that leaves no doubt."""
-        least = self._least
-        dtype = "float32" if corner < 0.5 and self._suits_float32(product, format) else "float64"
-
-        def compared(tile: Tile) -> _Compared:
-            return self._compared(Certified.of_product(product, tile, dtype, least.weights), d, format)
-
-        for tile in product.tiles():
-            certified, tally = compared(tile)
-            room = 1 - certified.doubt if certified else 0.0
-            if dtype == "float32" and (not certified or room < tally.worst < (2 - room) / room):
-                dtype = "float64"
-                certified, tally = compared(tile)
+        is_single = corner < 0.5 and self._suits_float32(certifier, format)
+        for tile in tiles(certifier.a, certifier.b):
+            if is_single:
+                certified, tally = self._compared(certifier.certified(tile, "float32"), d, format)
+                room = 1 - certified.doubt if certified else 0.0
+                is_single = bool(certified) and not room < tally.worst < (2 - room) / room
+                is_single &= self._suits_float32(certifier, format)
+            if not is_single:
+                certified = certifier.certified(tile, "float64")
+                if certified and self._may_narrow(format) and not is_on_host(d):
+                    certified = certified.narrowed(self._least.weights[0])
+                certified, tally = self._compared(certified, d, format)
             yield certified, tally
 
-    def _suits_float32(self, product: Product, format: Format) -> bool:
+    def _suits_float32(self, certifier: Certifier, format: Format) -> bool:
         """A device's float32 product may be tf32."""
+        least, k = self._least, self._least.operation.k
         return (
-            is_on_host(product.a.values)
-            and format.kind == self._least.arithmetic.accumulator.kind == "float"
-            and self._least.elements * product.k >= _WORTH_FLOAT32
-            and (format.bits <= 16 or (product.k >= _LONG and not product.is_heavy))
+            is_on_host(certifier.a.values)
+            and format.kind == least.arithmetic.accumulator.kind == "float"
+            and least.elements * k >= _WORTH_FLOAT32
+            and (format.bits <= 16 or (k >= _LONG and not certifier.is_heavy))
         )
 
     def _compared(self, tile: Certified | None, d: Tensor, format: Format, keeps: bool = False) -> _Compared:
         return tile, Comparer(self._least, tile, format).tally(d, keeps) if tile else Tally()
 
-    def _decide(self, d: Tensor, format: Format, tiles: Iterable[_Compared]) -> bool:
+    def _decide(self, d: Tensor, format: Format, compared: Iterable[_Compared]) -> bool:
         key, total, noise, sampled = (format, format.saturates), Tally(), 0.0, []
-        for certified, tally in tiles:
+        for certified, tally in compared:
             if not (certified and tally.worst <= 1 - certified.doubt):
                 return False
             total, noise = total + tally, max(noise, certified.noise)
@@ -153,7 +157,7 @@ class Screen:
             return False
         if not total.differing:
             return True
-        return sample.allows(total.squares, 1 - noise / _TYPICAL) and sample.hides_nothing(d, total.differing)
+        return sample.allows(total.squares, 1 - noise / TYPICAL) and sample.hides_nothing(d, total.differing)
 
     def _sample(self, format: Format, sampled: list[Floats]) -> Sample:
         table = np.concatenate(sampled, axis=1)
@@ -175,4 +179,4 @@ def _sampled(certified: Certified, shape: tuple[int, int, int], count: int) -> F
         within = listed - first
     index = tuple(beside(certified.sums, within))
     sizes = certified.sums[index], certified.spread(index)
-    return np.concatenate([listed, [*map(to_host, sizes)]])
+    return np.concatenate([listed, all_to_host(*sizes)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmcheck.exact.blocks import Tile
 from gemmcheck.exact.rows import smallest_nominal
-from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.formats.catalog import FORMATS, Floats, Format
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.terms import Tensor
 from gemmcheck.screen.arrays import (
@@ -15,11 +15,13 @@ from gemmcheck.screen.arrays import (
     cast,
     each,
     is_by_column,
+    is_on_host,
     moments,
     namespace,
     piece_size,
     scratch,
     times,
+    to_host,
     widen,
     widened,
 )
@@ -75,18 +77,26 @@ class Side:
         return self._write(self._room(dtype, "dense"))
 
     def decoded(
-        self, dtype: str, purpose: str, pair: Tensor, transposed: bool = False
+        self, dtype: str, purpose: str, pair: Tensor, transposed: bool = False, measured: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """As `dense`, with their product with two float64 columns, or their transpose's.
+        """As `dense`, with their product with two float64 columns, or their transpose's. If they are to be
+        `measured`, their moments are two more columns.
 
         The next call for this purpose takes the memory over.
         """
         is_ready, blocks = self.scales is None and self.format.dtype == dtype, self.blocks()
         values = self.values if is_ready else self._room(dtype, purpose)
+        xp, is_whole = namespace(values), len(blocks) == 1
 
         def multiplied(block: Tile) -> Tensor:
-            own = values[block] if is_ready else self.part(*block)._write(values[block])
-            return times(own.mT, pair[block[:2]]) if transposed else times(own, pair[block[::2]])
+            part, own = (self, values) if is_whole else (self.part(*block), values[block])
+            if not is_ready:
+                part._write(own)
+            factors = pair if is_whole else pair[block[:2] if transposed else block[::2]]
+            found = times(own.mT if transposed else own, factors)
+            if not measured:
+                return found
+            return xp.concatenate([found, moments(own) if is_on_host(own) else part._moments()], -1)
 
         found = each(values, multiplied, blocks)
         return values, self._summed(found, blocks, axis=2 if transposed else 1)
@@ -105,13 +115,13 @@ class Side:
                 out[..., whole * self.block :] *= scales[..., whole:]
         return out
 
-    def _summed(self, pairs: list[Tensor], blocks: list[Tile], axis: int = 1) -> Tensor:
-        """The blocks' pairs of sums for each row, or each step, added up in float64."""
+    def _summed(self, sums: list[Tensor], blocks: list[Tile], axis: int = 1) -> Tensor:
+        """The blocks' few sums for each row, or each step, added up in float64."""
         if len(blocks) == 1:
-            return cast(pairs[0], "float64")
-        xp = namespace(self.values)
-        total = xp.zeros((self.shape[0], 2, self.shape[axis]), dtype=xp.float64, device=self.values.device).mT
-        for block, own in zip(blocks, pairs, strict=True):
+            return cast(sums[0], "float64")
+        xp, shape = namespace(self.values), (self.shape[0], sums[0].shape[2], self.shape[axis])
+        total = xp.zeros(shape, dtype=xp.float64, device=self.values.device).mT
+        for block, own in zip(blocks, sums, strict=True):
             total[block[0], block[axis]] += own
         return total
 
@@ -129,16 +139,24 @@ class Side:
         down = max(1, down)
         return [*product(spans(batch, max(1, size // (down * along))), spans(rows, down), spans(k, along))]
 
-    def norms(self) -> "Norms":
+    def moments(self) -> Tensor:
+        """As `arrays.moments`, in float64."""
         blocks = self.blocks()
-        found = each(self.values, lambda block: moments(self.part(*block).dense("float32")), blocks)
-        return Norms.of(self, self._summed(found, blocks))
+        if len(blocks) == 1:
+            return cast(self._moments(), "float64")
+        return self._summed(each(self.values, lambda block: self.part(*block)._moments(), blocks), blocks)
+
+    def _moments(self) -> Tensor:
+        """A device widens 16-bit floats as it reads them."""
+        is_plain = self.scales is None and self.format.kind == "float" and self.format.bits >= 16
+        return moments(self.values if is_plain and not is_on_host(self.values) else self.dense("float32"))
 
     def grids(self, steps: int) -> Tensor:
         """For each row, the largest power of two that divides its first elements; infinite if they are 0."""
         xp, first = namespace(self.values), self.part(_ALL, _ALL, slice(steps))
+        if len(blocks := first.blocks()) == 1:
+            return first._grids()
         grids = xp.full(self.shape[:2], np.inf, dtype=xp.float64, device=self.values.device)
-        blocks = first.blocks()
         for block, own in zip(
             blocks, each(self.values, lambda x: first.part(*x)._grids(), blocks), strict=True
         ):
@@ -160,24 +178,26 @@ class Side:
 class Norms:
     """What the limits need to know of an operand's rows."""
 
-    norm4: Tensor  # [batch, rows]; to float32's accuracy, at most that of `RowSizes`
-    kurtosis: float  # likewise at least that of `RowSizes`; NaN if a row is not finite, or out of range
+    norm4: Floats  # [batch, rows]; to float32's accuracy, at most that of `RowSizes`
+    # Likewise at least that of `RowSizes`; NaN if a row is not finite, or out of range; 0 if all are zeros.
+    kurtosis: float
     has_zeros: bool  # whole rows of them
 
     @classmethod
-    def of(cls, side: Side, totals: Tensor) -> "Norms":
+    def of(cls, side: Side, totals: Floats) -> "Norms":
         """From each row's sums of squares and of fourth powers."""
-        xp, k = namespace(totals), side.shape[2]
-        squares, fourths = totals[..., 0], totals[..., 1]
-        norm4, has_zeros = xp.sqrt(xp.sqrt(fourths)), float(squares.min()) == 0
+        squares, fourths, k = totals[..., 0], totals[..., 1], side.shape[2]
+        norm4, has_zeros = np.sqrt(np.sqrt(fourths)), (least := squares.min()) == 0
         # A subnormal counts as the smallest normal value there.
-        floors = k if side.scales is None else side.block * (side.scales**4).sum(-1)
+        floors = k if side.scales is None else side.block * to_host(((side.scales**2) ** 2).sum(-1))
         fourths = fourths + floors * smallest_nominal(side.format) ** 4
         if has_zeros:
             zero = squares == 0
-            # They may be too small to square, or there may be nothing to check.
-            if widened(side.values[zero], side.format).any() or zero.all():
+            if widened(side.values[beside(side.values, zero)], side.format).any():  # too small to square
                 return cls(norm4, np.nan, has_zeros)
+            if zero.all():
+                return cls(norm4, 0.0, has_zeros)
             squares, fourths = squares[~zero], fourths[~zero]
-        in_range = k * _RANGE[0] < float(squares.min()) and float(squares.max()) < k * _RANGE[1]
+            least = squares.min()
+        in_range = k * _RANGE[0] < least and squares.max() < k * _RANGE[1]
         return cls(norm4, k * float((fourths / squares**2).max()) if in_range else np.nan, has_zeros)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from gemmcheck.exact.blocks import Tile
 from gemmcheck.formats.catalog import FORMATS, Format
 from gemmcheck.operation.terms import Tensor
@@ -19,6 +21,7 @@ from gemmcheck.screen.arrays import (
     single,
     to_host,
     ulps,
+    unlike,
     widened,
 )
 from gemmcheck.screen.certified import Certified
@@ -29,6 +32,7 @@ from gemmcheck.tiling import spans
 _F32 = FORMATS["f32"]
 _PLAINLY_WITHIN = 0.3  # of a lower bound on a limit
 _FINISHED_AT_ONCE = 2**17  # elements: an epilogue is most of the work, so all threads are to share it
+_MOST_AT_ONCE = 2**24  # elements, since each may take a dozen temporaries
 _LISTED = 1 / 8  # of a piece, beyond which it is quicker to take all of it
 
 
@@ -57,7 +61,7 @@ class Comparer:
         d, xp = d[self.certified.tile], namespace(d)
         if keeps and self.format.bits <= 16:
             codes, saturated = self._stored_rounding(d)
-            found = [(Tally(saturated=saturated), places(d.view(codes.dtype) != codes))]
+            found = [(Tally(saturated=saturated), places(d.view(codes.dtype) != codes) or ())]
         elif (looped := self._looped(d)) is not None:
             return looped
         else:
@@ -65,7 +69,7 @@ class Comparer:
         total = sum((tally for tally, _ in found), Tally())
         lists = [listed for _, listed in found if listed and len(listed[0])]
         listed = [xp.concatenate(axis) for axis in zip(*lists, strict=True)] if len(lists) != 1 else lists[0]
-        for span in spans(len(listed[0]) if listed else 0, piece_size(d) // 8):
+        for span in spans(len(listed[0]) if listed else 0, min(piece_size(d), _MOST_AT_ONCE) // 8):
             if total.worst > 2:  # whatever the product's own errors
                 break
             index = tuple(axis[span] for axis in listed)
@@ -92,7 +96,7 @@ class Comparer:
         return None if total.differing and total.worst <= 1 and certified.grids() else total
 
     def _pieces(self) -> list[Tile]:
-        (batch, m, n), size = self.certified.sums.shape, piece_size(self.certified.sums)
+        (batch, m, n), size = self.certified.sums.shape, min(piece_size(self.certified.sums), _MOST_AT_ONCE)
         if self.least.epilogue.steps and is_on_host(self.certified.sums):
             size = min(size, _FINISHED_AT_ONCE)
         return [*product(spans(batch, max(1, size // (m * n))), spans(m, max(1, size // n)), [slice(0, n)])]
@@ -125,23 +129,22 @@ class Comparer:
     def _compared(self, d: Tensor, piece: Tile) -> tuple[Tally, tuple[Tensor, ...]]:
         """With the elements that are yet to be tallied."""
         format, sums, xp = self.format, self.certified.sums[piece], namespace(d)
-        found, values = single(d[piece], format), self._finished(piece, sums)
-        listed, tally = (
-            found != rounded(values, format, normal=True),
-            Tally(saturated=_saturated(values, format)),
-        )
-        if xp.count_nonzero(listed) > _LISTED * math.prod(listed.shape):
-            differs = listed if format.bits == 32 else found != rounded(values, format)
+        values = self._finished(piece, sums)
+        tally, unequal = Tally(saturated=_saturated(values, format)), unlike(d[piece], values, format)
+        is_dense = format == _F32 and not is_on_host(d)  # as a rule, and so not worth a list
+        if is_dense or not (listed := places(unequal, _LISTED * math.prod(values.shape))):
+            found = single(d[piece], format)
+            differs = unequal if format.bits == 32 else found != rounded(values, format)
             radius = self._allowance(piece, sums)
             if not self.least.epilogue.steps:
                 return tally + _tallied(_ratios(found, values, radius, differs, format), differs), ()
             # A limit reaches at least as far as the allowance moves the result. Few elements need more.
             radius = abs(self._finished(piece, sums + radius) - values)
             ratios = _ratios(found, values, radius, differs, format)
-            listed = ~(ratios <= _PLAINLY_WITHIN)
-            tally += _tallied(xp.where(listed, 0.0, ratios), differs & ~listed)
-        batch, row, column = places(listed)
-        return tally, (batch + piece[0].start, row + piece[1].start, column)
+            doubtful = ~(ratios <= _PLAINLY_WITHIN)
+            tally += _tallied(xp.where(doubtful, 0.0, ratios), differs & ~doubtful)
+            listed = places(doubtful) or ()
+        return tally, tuple(at + x.start if x.start else at for at, x in zip(listed, piece, strict=True))
 
     def _allowance(self, index: tuple[Tensor, ...], sums: Tensor) -> Tensor:
         """The accumulator's least, for a piece or for listed elements."""
@@ -199,9 +202,7 @@ def _ratios(found: Tensor, centre: Tensor, radius: Tensor, differs: Tensor, form
 
 
 def _tallied(ratios: Tensor, differs: Tensor) -> Tally:
-    worst = float(ratios.max())
-    return Tally(
-        int(namespace(differs).count_nonzero(differs)),
-        worst if worst == worst else math.inf,
-        float(ratios.reshape(-1) @ ratios.reshape(-1)),
-    )
+    xp = namespace(ratios)
+    found = [ratios.max(), xp.linalg.norm(ratios.reshape(-1)), xp.count_nonzero(differs)]
+    worst, norm, differing = map(float, found if xp is np else xp.stack([x.double() for x in found]).tolist())
+    return Tally(int(differing), worst if worst == worst else math.inf, norm * norm)
