@@ -9,9 +9,10 @@ from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import encode, spacing
 from gemmcheck.judge.judging import Judge
 from gemmcheck.judge.screened import ScreenedJudge
+from gemmcheck.limits.replay import spread_out
 from gemmcheck.operation.grouping import gemm_of
-from gemmcheck.screen import product
-from gemmcheck.screen.least import Least
+from gemmcheck.screen import multiplying
+from gemmcheck.screen.least import Least, Sample
 
 M, N = 72, 80  # enough to be made in tiles
 INPUTS = {
@@ -61,7 +62,7 @@ def judges(a, b, keywords, hw):
 def test_an_element_at_the_edge_of_its_limit(seed, monkeypatch, request):
     if seed // 6 % 2 == 0:
         request.getfixturevalue("as_if_large")
-    monkeypatch.setattr(product, "_SIDE", 48)
+    monkeypatch.setattr(multiplying, "_SIDE", 48)
     a, b, keywords, format, rng = drawn(seed)
     exact, *screens = judges(a, b, keywords, [None, "gfx942", "sm_100"][seed // 10])
     interval, shape = exact.limits.everywhere, exact.limits.operation.output_shape
@@ -99,6 +100,48 @@ def test_no_limit_is_below_the_least(declared):
         least = Least.of(limits.operation, limits.arithmetic).limits(format, points, *sizes).everywhere
         assert np.array_equal(least.centre.ravel(), limits.everywhere.centre.ravel())
         assert np.all(least.radius.ravel() <= limits.everywhere.radius.ravel() * (1 + 1e-12))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_quick_bound_on_the_root_mean_square_is_a_lower_one(seed):
+    a, b, _, format, _ = drawn(seed)
+    limits = judges(a, b, {"compute": "tf32"} if seed % 12 == 3 else {}, "sm_90")[0].limits
+    points, reference = spread_out(limits.operation.shape, [512, 100, 9][seed % 3]), limits.reference
+    least = Least.of(limits.operation, limits.arithmetic)
+    sample = Sample(least, format, points, reference.sums[points], reference.spread[points])
+    assert 0 < sample._least_rms_limit <= sample._rms_limit
+
+
+@pytest.mark.parametrize("heavy_row", [0, M - 1])
+def test_a_heavy_row_narrows_the_limits_of_every_tile(heavy_row, monkeypatch):
+    monkeypatch.setattr(multiplying, "_SIDE", 32)
+    monkeypatch.setattr(multiplying, "_THIN", 0)
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((M, 512), "f"), rng.standard_normal((512, N), "f")
+    d = (a.astype(float) @ b).astype("f")
+    wide = judges(a, b, {}, "gfx942")[0].limits.everywhere.radius[0]
+    a[heavy_row, 7] = 1000
+    d[heavy_row] = a[heavy_row].astype(float) @ b
+    exact, *screens = judges(a, b, {}, "gfx942")
+    assert all(screen.passes(d, {}) for screen in screens)
+    shrunk = (exact.limits.everywhere.radius[0] / wide)[5:30]
+    row, column = np.unravel_index(shrunk.argmin(), shrunk.shape)
+    d[5 + row, column] += 1.1 * shrunk.min() * wide[5 + row, column]
+    assert shrunk.min() < 0.7
+    assert not exact.judge(d, explain=False)
+    assert not any(screen.passes(d, {}) for screen in screens)
+
+
+@pytest.mark.usefixtures("either_form")
+def test_a_tile_of_zeros_passes_but_an_operand_of_zeros_is_handed_over(monkeypatch):
+    monkeypatch.setattr(multiplying, "_SIDE", 16)
+    monkeypatch.setattr(multiplying, "_THIN", 0)
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.standard_normal(x, "f") for x in ((M, 64), (64, N), N))
+    for zeros, passes in ((20, True), (M, False)):
+        a[:zeros] = 0
+        d = (a.astype(float) @ b + bias).astype("e")
+        assert ScreenedJudge(a, b, None, {"bias": bias}).passes(d, {}) == passes
 
 
 @pytest.mark.usefixtures("either_form")

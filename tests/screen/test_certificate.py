@@ -12,7 +12,7 @@ from gemmcheck.formats.rounding import encode, round_to
 from gemmcheck.judge.deferred import DeferredPass
 from gemmcheck.judge.screened import ScreenedJudge
 from gemmcheck.operation.keywords import operation_of
-from gemmcheck.screen import screen
+from gemmcheck.screen import multiplying, screen
 from gemmcheck.screen.product import CONFIDENCE, Product
 from gemmcheck.screen.sides import Side
 
@@ -39,13 +39,13 @@ def test_it_bounds_every_error(dtype, shape, spike, monkeypatch):
     operation, matmul = operation_of(a, b), np.matmul
 
     def faulty(x, y, out):
-        matmul(x, y, out=out)[0, 77, 91] += spike * spread[77, 91]
+        matmul(x, y, out=out)
+        (out if out.shape[1:] == shape else out.mT)[0, 77, 91] += spike * spread[77, 91]
 
     monkeypatch.setattr(np, "matmul", faulty)
-    product = Product(Side.of(operation.a), Side.of(operation.b))
-    sums = product.sums(product.tiles()[0], dtype)
-    errors = np.abs(sums.values[0] - a.astype(float) @ b.astype(float)) / spread
-    largest, rms = next(product.certified(sums))
+    product = Product.of(Side.of(operation.a), Side.of(operation.b), dtype)
+    errors = np.abs(product.values[0] - a.astype(float) @ b.astype(float)) / spread
+    largest, rms = next(product.certified())
     assert errors.max() < largest < (4 if dtype == "float32" else 3000) * errors.max()
     assert spike or rms == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
 
@@ -86,13 +86,20 @@ def test_a_large_product_is_made_in_float32(monkeypatch):
     assert not ScreenedJudge(a, b, None, {}).passes(d, {})
 
 
-@pytest.mark.parametrize("shape", [(20, 30), (30, 20)])
-def test_threads_that_take_whole_steps_make_the_whole_sums(shape, monkeypatch):
-    monkeypatch.setattr("gemmcheck.screen.product._THIN_BLOCK", 30 * 7)
-    monkeypatch.setattr("gemmcheck.screen.product.is_serial", lambda: True)
-    a, b = operands(*shape, k=4000)
-    operation = operation_of(a, b)
-    product = Product(Side.of(operation.a), Side.of(operation.b))
-    sums = product.sums(product.tiles()[0], "float64")
-    assert sums.values[0] == pytest.approx(a.astype(float) @ b.astype(float), abs=1e-7)
-    assert next(product.certified(sums))[0] < 1e-9
+@pytest.mark.usefixtures("either_form")
+@pytest.mark.parametrize("shape", [(20, 30), (30, 20), (3, 200)])
+@pytest.mark.parametrize(("batch", "k"), [(1, 4000), (7, 40)])
+def test_threads_that_take_panels_and_steps_make_the_whole_sums(shape, batch, k, monkeypatch):
+    monkeypatch.setattr(multiplying, "_THIN_BLOCK", 16 * 100)
+    monkeypatch.setattr(multiplying, "_PANEL", 16)
+    monkeypatch.setattr(multiplying, "is_serial", lambda: True)
+    monkeypatch.setattr(multiplying, "thread_count", lambda: 1 + 2 * (batch == 1))
+    a, b = (np.stack([np.roll(x, i) for i in range(batch)]) for x in operands(*shape, k, "bf16"))
+    scales = np.random.default_rng(0).uniform(1, 2, (shape[0], k // 8)).astype("f")
+    operation = operation_of(a, b, a_scale=scales)
+    product = Product.of(Side.of(operation.a), Side.of(operation.b), "float64")
+    a, b = a.astype(float) * scales.repeat(8, 1), b.astype(float)
+    assert product.values == pytest.approx(a @ b, abs=1e-7)
+    assert next(product.certified())[0] < 1e-9
+    for norms, rows in zip(product.norms, (a, b.mT), strict=True):
+        assert norms.norm4 == pytest.approx(np.linalg.norm(rows, 4, axis=2), rel=1e-5)

@@ -9,14 +9,14 @@ import pytest
 import gemmcheck
 from gemmcheck.judge.deferred import DeferredPass
 from gemmcheck.operation.functions import FUNCTIONS
-from gemmcheck.screen import certified, placement, product
+from gemmcheck.screen import certified, multiplying, placement
 from gemmcheck.screen.epilogues import ON_DEVICE
 
 torch = pytest.importorskip("torch")
 one_product = pytest.importorskip("gemmcheck.judge.one_product")
 TracedJudge = one_product.TracedJudge
 M, N, K = 300, 280, 256
-FEW = 3000  # numbers: the sample, and scalars
+FEW = 1500 + 5 * (M + N)  # numbers: the sample, scalars, and five for each row and column of a tile
 
 
 @pytest.fixture
@@ -111,14 +111,15 @@ PROBLEMS = {
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_pass_stays_on_the_device_and_a_failure_is_the_hosts(name, gpu, monkeypatch):
-    monkeypatch.setattr(product, "_DEVICE_SIDE", 160)
+    monkeypatch.setattr(multiplying, "_DEVICE_SIDE", 160)
     monkeypatch.setattr(certified, "_FEW", 1)
     a, b, d, keywords = PROBLEMS[name]()
     terms = sum(x.numel() for x in keywords.values() if torch.is_tensor(x))
     checker = gemmcheck.Checker(a, b, **keywords)
     results = [checker.check(d), gemmcheck.check(a, b, d, **keywords)]
     assert all(isinstance(result, DeferredPass) for result in results)
-    assert gpu.crossed < 4 * terms + 2 * FEW * (2 if "offsets" in keywords or "topk_ids" in keywords else 1)
+    products = 2 if name in ("fused", "grouped", "routed") else 1
+    assert gpu.crossed < 4 * terms + 2 * products * 2 * FEW  # two checks, and a row is in two tiles
     with torch.device("meta"):  # so that a tensor that is not made beside the others is an error
         assert isinstance(gemmcheck.check(a, b, d, **keywords), DeferredPass)
     wrong = d.clone()
@@ -173,7 +174,7 @@ def test_a_nearly_full_device_takes_small_tiles(gpu, monkeypatch):
 
     monkeypatch.setattr(torch, "empty", scarce)
     gemmcheck.assert_gemm(a, b, d)
-    assert gpu.crossed < FEW
+    assert gpu.crossed < 6 * FEW  # so many tiles
 
 
 def test_a_device_that_multiplies_in_less_than_float64(gpu, monkeypatch):
@@ -228,7 +229,7 @@ def test_a_reference_that_is_one_product_stays_on_the_device(name, gpu, monkeypa
     d = reference().bfloat16()
     result = gemmcheck.matches(d, reference)
     assert isinstance(result, DeferredPass)
-    assert gpu.crossed < FEW + 2 * N
+    assert gpu.crossed < (d.dim() - 1) * FEW + 2 * N
     monkeypatch.setattr(placement, "DEVICE_TYPES", set())
     assert result == gemmcheck.matches(d, reference, "sm_90")
 

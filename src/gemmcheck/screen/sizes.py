@@ -28,7 +28,8 @@ class TileSizes:
     def spreads(self) -> Factors:
         """Their product is at most the reference's spread."""
         a, b, xp = self.product.a, self.product.b, namespace(self.product.values)
-        left, right = self._factors(*(x.norm4 for x in self.product.norms), 1.0 if self.is_heavy else SLACK)
+        of_a, of_b = self.product.norms
+        left, right = self._factors([(1.0 if self.is_heavy else SLACK) * of_a.norm4, of_b.norm4])
         if not self.is_heavy:
             return left, right
         squares = 0
@@ -73,7 +74,7 @@ class TileSizes:
             )
             if not self.is_heavy and next(coarsest) * next(coarsest) * self._reach < 1:
                 return None
-        return self._factors(*grids)
+        return self._factors(grids)
 
     def _ever_finer(self) -> Iterator[list[Floats]]:
         """The grids of A's rows and B's, over more and more steps."""
@@ -86,9 +87,10 @@ class TileSizes:
         ):
             yield all_to_host(a.grids(steps), b.grids(steps))
 
-    def _factors(self, by_row: Floats, by_column: Floats, share: float = 1.0) -> Factors:
+    def _factors(self, by_row: list[Floats]) -> Factors:
+        """From a number for each row of A, and one for each of B."""
         values = self.product.values
-        return beside(values, share * by_row[:, :, None]), beside(values, by_column[:, None, :])
+        return beside(values, by_row[0][:, :, None]), beside(values, by_row[1][:, None, :])
 
     @property
     def _reach(self) -> float:
