@@ -4,9 +4,9 @@ Numba is imported on first use, since stages that only need threads would wait f
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -73,6 +73,16 @@ def in_threads(
     context.run(_IN_POOL.set, True)
     pool = _pool(os.getpid(), count, may_wait)
     return list(pool.map(lambda task: context.copy().run(function, task), tasks))
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """Within it, `in_threads` keeps to the thread that calls it."""
+    token = _IN_POOL.set(True)
+    try:
+        yield
+    finally:
+        _IN_POOL.reset(token)
 
 
 @cache

@@ -1,7 +1,6 @@
 """Tensors on a GPU stay there. PyTorch's CPU tensors play them, and what leaves PyTorch is counted."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from gemmcheck.judge.deferred import DeferredPass
 from gemmcheck.operation.functions import FUNCTIONS
 from gemmcheck.screen import certified, multiplying, placement
 from gemmcheck.screen.epilogues import ON_DEVICE
+from tests.resident.pretending import pretended_gpu
 
 torch = pytest.importorskip("torch")
 one_product = pytest.importorskip("gemmcheck.judge.one_product")
@@ -21,29 +21,7 @@ FEW = 1500 + 5 * (M + N)  # numbers: the sample, scalars, and five for each row 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Its `crossed` counts the elements that reach NumPy or Python."""
-    gpu = SimpleNamespace(crossed=0, free=2**40, cached=0, major=9, minor=0)
-    monkeypatch.setattr(placement, "DEVICE_TYPES", {"cpu"})
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (gpu.free, 2**40))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: gpu.cached)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-
-    def counting(method):
-        def counted(tensor, *values, **named):
-            gpu.crossed += tensor.numel()
-            return method(tensor, *values, **named)
-
-        return counted
-
-    def refuse(*_, **__):
-        raise TypeError("can't convert a GPU's tensor to numpy")
-
-    for name in ("numpy", "tolist", "item", "__float__", "__int__", "__bool__"):
-        monkeypatch.setattr(torch.Tensor, name, counting(getattr(torch.Tensor, name)))
-    monkeypatch.setattr(torch.Tensor, "__array__", refuse)
-    return gpu
+    return pretended_gpu(monkeypatch)
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -179,7 +157,9 @@ def test_a_nearly_full_device_takes_small_tiles(gpu, monkeypatch):
 
 def test_a_device_that_multiplies_in_less_than_float64(gpu, monkeypatch):
     a, b, d, _ = dense(torch.float32, torch.float32)
-    monkeypatch.setattr(torch, "matmul", lambda x, y, out: out.copy_(x.float() @ y.float()))
+    monkeypatch.setattr(
+        torch, "matmul", lambda x, y, out=None: torch.mul((x.float() @ y.float()).double(), 1, out=out)
+    )
     assert type(gemmcheck.check(a, b, d)) is gemmcheck.Result
 
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.operand import Operand
+from gemmcheck.resident.places import at_once, is_on_device
 from gemmcheck.tiling import round_up, spans
 
 Tile = tuple[slice, slice, slice]  # batches, rows, columns
@@ -41,8 +42,20 @@ def k_steps(a: Operand, b: Operand) -> list[slice]:
 def tiles(a: Operand, b: Operand) -> Iterator[Tile]:
     """The parts of the output that are made and certified one at a time."""
     (batch, m, k), n = a.values.shape, b.values.shape[1]
+    if is_on_device(a.values):
+        return device_tiles((batch, m, n), k_steps(a, b)[0].stop if k else 0)
     batches = max(1, 2**20 // max(1, m * n, max(m, n) * k))
     return product(spans(batch, batches), spans(m, _TILE_SIDE), spans(n, _TILE_SIDE))
+
+
+def device_tiles(shape: tuple[int, ...], depth: int) -> Iterator[Tile]:
+    """As `tiles`, as large as a device's pieces, for operands of which `depth` steps are held at a time."""
+    (batch, m, n), size = shape, at_once(_PIECE)
+    lines = max(1, 2 * size // max(1, depth))
+    rows = max(1, min(m, lines, max(math.isqrt(size), size // max(1, n))))
+    columns = max(1, min(n, lines, size // rows))
+    batches = max(1, size // max(rows * columns, max(rows, columns) * depth))
+    return product(spans(batch, batches), spans(m, rows), spans(n, columns))
 
 
 def pieces(shape: tuple[int, ...]) -> list[slice]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gemmcheck.exact.blocks import Scratch, Tile, k_steps, k_stretches, pieces, tiles
+from gemmcheck.exact.blocks import Scratch, Tile, device_tiles, k_steps, k_stretches, pieces, tiles
 from gemmcheck.exact.certificate import Certificate
 from gemmcheck.exact.engines.choice import engines_for
 from gemmcheck.exact.engines.engine import A, B, Engine, Piece, wide_side
-from gemmcheck.exact.engines.float64 import Float64
-from gemmcheck.exact.rows import RowSizes, load, sums_are_exact
+from gemmcheck.exact.engines.float64 import Float64, Torch
+from gemmcheck.exact.rows import RowSizes, load, measure_on_device, sums_are_exact
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.jit import in_threads
 from gemmcheck.operation.operand import Operand
+from gemmcheck.resident.places import at_once, is_on_device, place_of
+from gemmcheck.tiling import round_up, spans
 
 Progress = Callable[[float], None]
 _ALL = slice(None)
@@ -46,18 +48,38 @@ def certified_sums(a: Operand, b: Operand, with_peak: bool, progress: Progress) 
     (batch, m, k), n = a.values.shape, b.values.shape[1]
     steps = k_steps(a, b)
     product = CertifiedSums(
-        sums=np.zeros((batch, m, n)),
-        peak=np.zeros((batch, m, n)) if with_peak else None,
+        sums=np.zeros((batch, m, n), like=place_of(a.values)),
+        peak=np.zeros((batch, m, n), like=place_of(a.values)) if with_peak else None,
         a_rows=RowSizes.empty(batch, m),
         b_rows=RowSizes.empty(batch, n),
         depth=steps[0].stop + _ADDITIONS * len(steps) + 2 if steps else 0,
     )
+    if is_on_device(a.values):
+        return _filled_on_device(product, a, b)
     maker, every_tile = _TileMaker(a, b, product, engines_for(m, n, k)), list(tiles(a, b))
     for index, tile in enumerate(every_tile):
         for share in maker.fill(tile):
             progress((index + share) / len(every_tile))
     if not (product.a_rows.finite.all() and product.b_rows.finite.all()):
         product.sums[np.isnan(product.sums)] = np.nan  # a NaN's sign and payload depend on the order
+    return product
+
+
+def _filled_on_device(product: CertifiedSums, a: Operand, b: Operand) -> CertifiedSums:
+    """In the same steps as on the host. A device certifies each of its own products."""
+    stretches, k = k_stretches(a, b), a.values.shape[2]
+    for operand, sizes in ((a, product.a_rows), (b, product.b_rows)):
+        for steps in spans(k, round_up(at_once(1), operand.block)):
+            for batches, rows, _ in device_tiles((*operand.values.shape[:2], 1), steps.stop - steps.start):
+                measure_on_device(operand.part(batches, rows, steps), RowSizes(sizes.table[batches, rows]))
+    for tile in tiles(a, b):
+        (batches, rows, columns), sums = tile, product.sums[tile]
+        for stretch in stretches:
+            for step in stretch:
+                sums += a.part(batches, rows, step).dense() @ b.part(batches, columns, step).dense().mT
+            if product.peak is not None:
+                np.maximum(peak := product.peak[tile], abs(sums), out=peak)
+    product.engines.add(Torch.name)
     return product
 
 

@@ -22,6 +22,7 @@ from gemmcheck.exact.rows import nominal_squares
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.operation.graph import Index
 from gemmcheck.operation.operand import Operand
+from gemmcheck.resident.places import NotOnDevice, array_of, beside, is_on_device, place_of, workplace
 
 _ROUNDOFF = 2.0**-53
 _SAFE_OCTAVES = 240
@@ -46,8 +47,10 @@ class Outer:
 
     def __getitem__(self, index: Index) -> Floats:
         left, right = self._broadcast
+        if workplace() is not None and all(isinstance(axis, slice) for axis in index):
+            return array_of(beside(workplace(), left[index]) * right[index])
         with np.errstate(all="ignore"):
-            return np.asarray(left[index] * right[index])
+            return array_of(left[index] * right[index])
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ def _has_doubles(a: Operand, b: Operand) -> bool:
             return True
         spare = _SAFE_OCTAVES - _octaves(side.format)
         may_exceed = side.scaling and _octaves(FORMATS[side.scaling[0]]) > spare
-        if may_exceed and np.any(np.abs(np.frexp(np.asarray(side.scale_values()))[1]) > spare):
+        if may_exceed and np.any(np.abs(np.frexp(array_of(side.scale_values()))[1]) > spare):
             return True
     return False
 
@@ -151,7 +154,7 @@ def _relative_error(product: CertifiedSums) -> float:
 
 
 def _exact_spread(a: Operand, b: Operand) -> Floats:
-    squares = np.zeros((*a.values.shape[:2], b.values.shape[1]))
+    squares = np.zeros((*a.values.shape[:2], b.values.shape[1]), like=place_of(a.values))
     for batches, rows, columns in tiles(a, b):
         for steps in k_steps(a, b):
             x = nominal_squares(a.part(batches, rows, steps))
@@ -161,6 +164,8 @@ def _exact_spread(a: Operand, b: Operand) -> Floats:
 
 
 def _double_reference(a: Operand, b: Operand, progress: Progress) -> Reference:
+    if is_on_device(a.values):
+        raise NotOnDevice("values of this range are rescaled on the host")
     x, y = balanced(a, b)
     plain = _reference(x, y, lambda share: progress(share / 4))
     sums, error = (plain.sums, 0.0) if plain.exact else _refined(plain.sums, x, y, progress)

@@ -6,11 +6,11 @@ import numpy as np
 
 from gemmcheck.exact.doubles import Rescaled
 from gemmcheck.formats.catalog import Array, Floats, Format
-from gemmcheck.jit import compiled_sums
+from gemmcheck.jit import compiled, compiled_sums
 from gemmcheck.operation.operand import Operand
+from gemmcheck.resident.formulas import bits_of, of_bits, on_arrays, pick
 
 _MANTISSA = np.int64(2**52 - 1)
-_INFINITY = np.int64(0x7FF << 52)
 _SQUARES, _FOURTHS, _LARGEST, _GRID = range(4)
 _NORM_ERROR = 2.0**-26  # relative, at the largest k
 
@@ -108,6 +108,30 @@ def load(operand: Operand, values: Floats, sizes: RowSizes | None, with_grid: bo
         _measure(values, scales, operand.block, floor, finest, sizes.table)
 
 
+def measure_on_device(operand: Operand, sizes: RowSizes) -> None:
+    """Adds the values of an operand that is on a device to the sizes of their rows, which are on the host."""
+    operand = _stored(operand)
+    size = np.abs(operand.dense())
+    grid = on_arrays(_last_bit)(size).min(axis=2)
+    if floor := smallest_nominal(operand.format):
+        scales = operand.spread_scales()
+        least = floor if scales is None else floor * np.abs(scales.astype(np.float64))
+        size = np.where(size > 0, np.maximum(size, least), size)
+    squares = size * size
+    columns = squares.sum(axis=2), np.vecdot(squares, squares), size.max(axis=2), grid
+    found, table = np.asarray(np.concatenate([x[..., None] for x in columns], 2)), sizes.table
+    for column, join in ((_SQUARES, np.add), (_FOURTHS, np.add), (_LARGEST, np.maximum), (_GRID, np.minimum)):
+        table[..., column] = join(table[..., column], found[..., column])
+
+
+@compiled
+def _last_bit(size: float) -> float:
+    """The largest power of two that divides it; infinite for 0."""
+    bits = bits_of(size)
+    rest = (bits & (bits - 1)) * (bits & _MANTISSA != 0)
+    return pick(size > 0, size - of_bits(rest), np.inf)
+
+
 @compiled_sums
 def _measure(values: Floats, scales: Floats, block: int, floor: float, finest: float, table: Floats) -> None:
     """Extremes are taken on bit patterns, which order as their magnitudes do, so that they vectorise.
@@ -134,11 +158,7 @@ def _measure(values: Floats, scales: Floats, block: int, floor: float, finest: f
                 fourths += (nominal * nominal) * (nominal * nominal)
                 largest = max(largest, np.float64(nominal).view(np.int64))
             for step in range(k if sizes[_GRID] > finest else 0):
-                size = abs(line[step])
-                bits = np.float64(size).view(np.int64)
-                rest = bits & (bits - 1) if bits & _MANTISSA else np.int64(0)
-                last_bit = np.float64(size - np.int64(rest).view(np.float64)).view(np.int64)
-                grid = min(grid, last_bit if size > 0 else _INFINITY)
+                grid = min(grid, bits_of(_last_bit(abs(line[step]))))
             sizes[_SQUARES] += squares
             sizes[_FOURTHS] += fourths
             sizes[_LARGEST] = np.int64(largest).view(np.float64)

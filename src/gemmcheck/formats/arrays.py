@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Array, Format
 from gemmcheck.formats.packing import pack_along, packed_axis, unpack_along
+from gemmcheck.resident.places import array_of
 
 _FP4 = FORMATS["e2m1"]
 _INT4 = (FORMATS["i4"].dtype, FORMATS["u4"].dtype)
@@ -22,12 +23,15 @@ TORCH_NARROW: dict[str, Format] = {
 
 
 def as_array(x: object) -> Array:
-    """A NumPy array in native byte order, whose dtype names the format of an array, tensor or number."""
+    """A NumPy array in native byte order, whose dtype names the format of an array, tensor or number.
+
+    An array that is being worked on at a device stays there.
+    """
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     if torch is not None and isinstance(x, torch.Tensor):
         return _from_torch(x, torch)
     try:
-        array = np.asarray(x)
+        array = array_of(x)
     except ValueError as error:
         raise InputError(f"a {type(x).__name__} that is ragged is no array") from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -42,14 +46,14 @@ def copy_of(x: object, any_padding: bool = False) -> Array:
         return copy
     is_plain = array.dtype.hasobject or any(step % array.itemsize for step in array.strides)
     steps = [x // array.itemsize for x in array.strides]
-    if not is_plain and (extent := _padded_extent(array.shape, steps, math.inf if any_padding else 2)):
+    if not is_plain and (extent := padded_extent(array.shape, steps, math.inf if any_padding else 2)):
         memory = as_strided(array.view(f"V{array.itemsize}"), (extent,), (array.itemsize,)).copy()
         memory.flags.writeable = False
         return np.ndarray(array.shape, array.dtype, memory, 0, array.strides)
     return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)
 
 
-def _padded_extent(shape: Sequence[int], steps: Sequence[int], most: float = 2) -> int | None:
+def padded_extent(shape: Sequence[int], steps: Sequence[int], most: float = 2) -> int | None:
     """How many elements a view spans, if up to half are padding, which a diagnosis may need; else None."""
     size = math.prod(shape)
     extent = 1 + sum((length - 1) * step for length, step in zip(shape, steps, strict=True))
@@ -58,7 +62,7 @@ def _padded_extent(shape: Sequence[int], steps: Sequence[int], most: float = 2) 
 
 def without_repeats(array: Array) -> Array:
     """A view with length 1 along every axis that is broadcast."""
-    return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
+    return array_of(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
 
 
 def as_torch(array: Array) -> Any:
@@ -89,7 +93,7 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
         dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
         if format is not None:
             dense = dense.view(torch.int16 if format.bits == 16 else torch.uint8)
-        if not dense.is_cpu and (extent := _padded_extent(dense.shape, dense.stride())):
+        if not dense.is_cpu and (extent := padded_extent(dense.shape, dense.stride())):
             dense = dense.as_strided((extent,), (1,)).cpu().as_strided(dense.shape, dense.stride())
         array: Array = dense.cpu().numpy()
     except (TypeError, NotImplementedError) as error:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import FORMATS, Array, Floats
 from gemmcheck.jit import compiled
+from gemmcheck.resident.places import is_on_device
 
 _LEAST_FOR_VECTORS = 2**18  # codes, so that small problems don't wait for the vector code to compile
 _GROUP = 8  # columns that are transposed together
@@ -17,6 +18,8 @@ _FRACTION_BITS, _BIAS = 23, 127  # of float32
 
 def decode(values: Array, out: Floats | None = None) -> Floats:
     """Real [batch, rows, columns] values with any strides, as contiguous float64."""
+    if out is None and is_on_device(values):  # where any order will do
+        return values.astype(np.float64)
     if out is None:
         out = np.empty(values.shape)
     if values.itemsize > 2:

@@ -3,15 +3,20 @@
 import numpy as np
 
 from gemmcheck.formats.catalog import Array, Floats, Format, Mode
+from gemmcheck.resident.places import array_of
 from gemmcheck.tiling import spans
 
 _EXPONENT = np.int64(0x7FF << 52)
 _CHUNK = 2**15  # values, since rounding takes several float64 temporaries of each
 
 
+def _doubles(values: Array) -> Floats:
+    return array_of(values).astype(np.float64, copy=False)
+
+
 def spacing(values: Floats, format: Format) -> Floats:
     """The gap from each magnitude to the format's next larger value: one ulp."""
-    binade = (np.asarray(values, np.float64).view(np.int64) & _EXPONENT).view(np.float64)
+    binade = (_doubles(values).view(np.int64) & _EXPONENT).view(np.float64)
     binade = np.where(binade < np.inf, binade, 0.5)  # any finite gap leaves an infinity or a NaN as it is
     least = format.smallest_normal
     gap: Floats = binade.clip(least, least if format.kind == "integer" else None) * 2.0**-format.fraction_bits
@@ -25,7 +30,7 @@ def round_to(
 
     Stochastic rounding draws from `rng`. Without one it gives its likeliest result, the nearest value.
     """
-    values, mode = np.asarray(values, np.float64), mode or format.rounding
+    values, mode = _doubles(values), mode or format.rounding
     gap = spacing(values, format)
     with np.errstate(over="ignore", invalid="ignore"):
         steps = values / gap
@@ -39,7 +44,7 @@ def round_to(
             fractions, whole = np.modf(np.abs(steps))
             rounded = np.copysign(whole + (rng.random(steps.shape) < fractions), steps) * gap
     if format.saturates:
-        return np.asarray(np.clip(rounded, format.lowest, format.largest))
+        return array_of(np.clip(rounded, format.lowest, format.largest))
     spoilt = np.inf if format.has_infinity else np.nan
     overflow = np.where(np.isinf(values) | (mode != "toward_zero"), spoilt, format.largest)
     return np.where(np.abs(rounded) > format.largest, np.copysign(overflow, values), rounded)
@@ -55,7 +60,7 @@ def rounded_range(low: Array, high: Array, format: Format) -> tuple[Floats, Floa
 def _floor(values: Array, format: Format) -> Floats:
     gap = spacing(values, format)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(np.floor(values / gap) * gap)
+        return array_of(np.floor(values / gap) * gap)
 
 
 def encode(values: Array, format: Format, rng: np.random.Generator | None = None) -> Array:

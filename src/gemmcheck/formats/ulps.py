@@ -6,6 +6,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Format
 from gemmcheck.jit import compiled
+from gemmcheck.resident.formulas import bits_of, of_bits
 
 _EXPONENT = np.int64(0x7FF << 52)
 
@@ -33,8 +34,8 @@ def grid_of(format: Format) -> Grid:
 @compiled
 def ulp(value: float, grid: Grid) -> float:
     """The gap from this magnitude to the next larger value, were the format's exponent unbounded."""
-    binade = np.int64(np.float64(value).view(np.int64) & _EXPONENT).view(np.float64)
-    return max(float(binade) * grid.epsilon, grid.smallest)
+    binade = of_bits(bits_of(value) & _EXPONENT)
+    return max(binade * grid.epsilon, grid.smallest)
 
 
 @compiled

@@ -19,6 +19,7 @@ from gemmcheck.limits.limits import Limits
 from gemmcheck.operation.evaluation import before_activation, output_values
 from gemmcheck.operation.gemm import Gemm, Part
 from gemmcheck.operation.outputs import Tensors, is_epilogue
+from gemmcheck.resident.places import is_on_device
 from gemmcheck.screen.screen import Screen
 from gemmcheck.verdicts import Cause, worst
 
@@ -116,7 +117,9 @@ class GemmJudge:
         judge = self.judge_of(part)
         result = judge.judge(output, kept=kept, output=name, explain=explain)
         operation, arithmetic = judge.limits.operation, judge.limits.arithmetic
-        if result or name != "d" or result.metrics["mismatches"] or not Screen.suits(operation, arithmetic):
+        if result or name != "d" or result.metrics["mismatches"] or is_on_device(output):
+            return result
+        if not Screen.suits(operation, arithmetic):
             return result
         passes = self.screen_of(part).passes(
             operation.flatten(output), arithmetic.output(format_of(output.dtype))

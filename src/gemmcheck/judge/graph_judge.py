@@ -29,6 +29,7 @@ from gemmcheck.operation.arithmetic import Arithmetic, arithmetic_for, require_d
 from gemmcheck.operation.graph import Constant, Matmul, Node, Step, walk
 from gemmcheck.operation.lowering import only_chain, stored_product
 from gemmcheck.operation.precision import before_last_rounding
+from gemmcheck.resident.places import array_of, beside, workplace
 from gemmcheck.verdicts import Cause, verdict_of, worst
 
 _SLIGHT = 2.0**-4  # of an element, by which an uncertain number may move it and leave it worth judging
@@ -120,7 +121,7 @@ class GraphJudge:
             self._prepared[expected.node, format] = gemm or self._limits(expected, root, format)
         prepared = self._prepared[expected.node, format]
         if isinstance(prepared, Judge):
-            return prepared.judge(prepared.limits.operation.from_user(d), kept=kept)
+            return prepared.judge(prepared.limits.operation.from_user(d), kept=kept, explain=explain)
         return self._compared(prepared, d, format, kept, explain)
 
     def _gemm_judge(self, root: Node) -> Judge | None:
@@ -139,7 +140,9 @@ class GraphJudge:
     def _limits(self, expected: Expected, root: Node, format: Format) -> _Limits:
         (bounds,) = self.bounds.of([root], format)
         shape = (1, math.prod(root.shape[:-1]), root.shape[-1] if root.shape else 1)
-        centre, radius = (np.array(np.broadcast_to(x, root.shape), order="C").reshape(shape) for x in bounds)
+        centre, radius = (
+            np.broadcast_to(beside(workplace(), x), root.shape).copy().reshape(shape) for x in bounds
+        )
         finite = np.isfinite(centre)
         top = np.abs(centre).max(where=finite, initial=0.0)
         unchecked, unbounded = [], finite & ~(radius < (_USELESS * top or np.inf))
@@ -159,7 +162,7 @@ class GraphJudge:
         cause = "have no limit: a divisor may be zero, a mask may hide a whole row, or a sum may overflow"
         unchecked += _unchecked("unbounded", unbounded, root, cause)
         centre[skipped] = radius[skipped | ~np.isfinite(centre)] = 0
-        overflows = np.zeros(shape, bool)
+        overflows = np.zeros(shape, bool, like=workplace())
         if expected.values is not None and expected.values.dtype.kind != "b":
             overflows = _not_finite(expected.values).reshape(shape) & np.isfinite(centre)
             if format.saturate is not None:  # which then settles what becomes of results beyond the range
@@ -174,7 +177,7 @@ class GraphJudge:
         d = d if limits.judged is True else np.where(limits.judged, d, np.zeros((), d.dtype))
         comparison = compare(d.reshape(interval.centre.shape), interval, format, sharpness.unit)
         metrics = metrics_of(comparison, sharpness)
-        metrics["elements"] = int(np.count_nonzero(np.broadcast_to(limits.judged, d.shape)))
+        metrics["elements"] = d.size if limits.judged is True else int(np.count_nonzero(limits.judged))
         ratios, centre = comparison.ratios.reshape(d.shape), interval.centre.reshape(d.shape)
         if comparison.mismatches and not explain:
             causes = [Cause("unexplained", f"{comparison.mismatches:,} elements are outside their limits")]
@@ -255,7 +258,7 @@ def _overflows(expected: Expected, format: Format) -> bool:
 
 def _not_finite(values: Array) -> Array:
     with np.errstate(invalid="ignore"):  # uninitialised memory may hold a signalling NaN
-        return np.asarray(~np.isfinite(values))
+        return array_of(~np.isfinite(values))
 
 
 def _unchecked(kind: str, mask: Array, root: Node, why: str) -> list[Cause]:
@@ -263,7 +266,9 @@ def _unchecked(kind: str, mask: Array, root: Node, why: str) -> list[Cause]:
 
     if not mask.any():
         return []
-    return [Cause(kind, f"not judged: {indices_of(mask.reshape(root.shape))}, which {why}", "unknown")]
+    return [
+        Cause(kind, f"not judged: {indices_of(np.asarray(mask).reshape(root.shape))}, which {why}", "unknown")
+    ]
 
 
 def _too_wide(sharpness: Sharpness) -> list[Cause]:
@@ -282,5 +287,5 @@ def _too_wide(sharpness: Sharpness) -> list[Cause]:
 def _mismatch(d: Array, centre: Floats, radius: Floats, ratios: Array, place: int) -> Mismatch:
     index = tuple(map(int, np.unravel_index(place, d.shape)))
     return Mismatch(
-        index, float(d[index]), float(centre[index]), float(radius.flat[place]), float(ratios[index])
+        index, float(d[index]), float(centre[index]), float(radius.take(place)), float(ratios[index])
     )

@@ -10,6 +10,7 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.judge.result import Mismatch, Result
 from gemmcheck.operation.gemm import Gemm, Part
 from gemmcheck.operation.operation import as_matrices
+from gemmcheck.resident.places import place_of
 from gemmcheck.verdicts import Cause, verdict_of
 
 _NO_METRICS = dict.fromkeys(
@@ -19,7 +20,7 @@ _NO_METRICS = dict.fromkeys(
 
 def pooled(gemm: Gemm, output: Array, results: Mapping[Part, Result], kept: int) -> Result:
     """With no causes yet. Counts add up, means are weighted, and any other metric is the worst part's."""
-    ratios = np.zeros((*gemm.layout, output.shape[-1]), np.float32)
+    ratios = np.zeros((*gemm.layout, output.shape[-1]), np.float32, like=place_of(output))
     mismatches: list[Mismatch] = []
     for part, result in results.items():
         assert result.ratios is not None

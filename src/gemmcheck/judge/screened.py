@@ -12,6 +12,7 @@ from gemmcheck.blas import each_product, serial_blas
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import Array, Format, format_of, stored_format
 from gemmcheck.judge.deferred import DeferredPass
+from gemmcheck.judge.on_device import ResidentJudge, shared_place
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import StatedCase, keeping, with_copies
 from gemmcheck.judge.stated import StatedJudge, judge_of
@@ -28,7 +29,7 @@ from gemmcheck.screen.placement import blank_like, is_resident, out_of_memory, s
 from gemmcheck.screen.screen import Screen
 from gemmcheck.screen.sides import Side
 
-_READ_ON_HOST = ("a_zero", "b_zero", "a_metadata", "b_metadata")  # they make other operands of a and b
+_OF_OPERANDS = ("a_zero", "b_zero", "a_metadata", "b_metadata")  # they make other operands of a and b
 
 
 @dataclass(frozen=True)
@@ -55,27 +56,32 @@ class ScreenedJudge:
     def __init__(self, a: Tensor, b: Tensor, device: Device | None, keywords: Mapping[str, Any]) -> None:
         self._given, self._device = {"a": a, "b": b, **keywords}, device
         compute = keywords.get("compute")
-        self._is_resident = (
+        self._is_resident = shared_place(a, b) is not None
+        self._on_device = ResidentJudge(self._given, device) if self._is_resident else None
+        self._is_screened = not self._is_resident or (
             is_resident(a)
             and is_resident(b)
-            and a.device == b.device
-            and all(keywords.get(name) is None for name in _READ_ON_HOST)
+            and all(keywords.get(name) is None for name in _OF_OPERANDS)
             and not (isinstance(compute, str) and compute in COMPUTE_MODES and COMPUTE_MODES[compute].cast_to)
         )
         self._screens: list[Screen] | None = None
 
     def prepare(self) -> None:
         """Does now what all outputs share: on the host the reference, and on a GPU a product there."""
-        if self._is_resident and self._shares:
+        if self._is_resident and self._is_screened and self._shares:
             with suppress(*out_of_memory()):
                 screens = [Screen(x.variant.operation, x.variant.arithmetic) for x in self._shares]
                 for screen, share in zip(screens, self._shares, strict=True):
                     screen.keep_product(*self._sides(share))
                 self._screens = screens
                 return
+        if self._on_device and self._on_device.prepare():
+            self._is_screened, self._screens = False, []
+            return
         if self._is_resident:
-            self._is_resident = False
-            del self._gemms, self._shares
+            self._is_resident, self._is_screened, self._on_device = False, True, None
+            for name in ("_gemms", "_shares"):
+                vars(self).pop(name, None)
         self._exact.prepare()
         self._screens = [self._exact.members[x.member].screen_of(x.part) for x in self._shares]
 
@@ -84,7 +90,8 @@ class ScreenedJudge:
         if self.passes(d, further):
             return self.deferred(d)
         case = StatedCase(self._given, {"d": d, **further}, self._device)
-        return with_copies(self.exactly(d, further), case, shares_inputs=self._screens is not None)
+        result, is_prepared = self.exactly(d, further), self._screens is not None
+        return with_copies(result, case, is_prepared, snapshot if result and self._on_device else None)
 
     def counted(self, d: Tensor) -> Result:
         """The result for a D that `passes`, with only those metrics that need no reference."""
@@ -97,9 +104,8 @@ class ScreenedJudge:
             result = DeferredPass.of(lambda: self.exactly(kept, {}), **known)
         else:
             given = {name: snapshot(x) for name, x in given.items()}
-            result = DeferredPass.of(
-                lambda: judge_of(gemms_of(**given), device).judge(as_outputs({"d": kept})), **known
-            )
+            a, b, keywords = given["a"], given["b"], {x: y for x, y in given.items() if x not in ("a", "b")}
+            result = DeferredPass.of(lambda: ScreenedJudge(a, b, device, keywords).exactly(kept, {}), **known)
         return keeping(result, StatedCase(given, {"d": kept}, device))
 
     def _known(self) -> dict[str, Any]:
@@ -109,11 +115,14 @@ class ScreenedJudge:
         return known if None in self._gemms else {}
 
     def exactly(self, d: Tensor, further: Mapping[str, Tensor]) -> Result:
-        """The exact path's result."""
-        return self._exact.judge(as_outputs({"d": d, **further}))
+        """The exact path's result: a GPU's if that passes it, and otherwise the host's."""
+        outputs = {"d": d, **further}
+        return (self._on_device and self._on_device.passed(outputs)) or self._exact.judge(as_outputs(outputs))
 
     def passes(self, d: Tensor, further: Mapping[str, Tensor]) -> bool:
         """Whether the screen passes D, and there is no other output. If not, nothing is known."""
+        if not self._is_screened:
+            return False
         names = {member: member_name("d", member) for member in self._gemms}
         outputs = as_members({"d": d, **further})
         if outputs.keys() != {*names.values()} or not self._shares:

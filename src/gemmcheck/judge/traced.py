@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.judge.graph_case import GraphCase
 from gemmcheck.judge.graph_judge import Expected, GraphJudge
+from gemmcheck.judge.on_device import passed, resident, worked_out
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import with_copies
 from gemmcheck.operation.function import Bounds
 from gemmcheck.operation.graph import Matmul, walk
 from gemmcheck.pytorch.choices import Choice
 from gemmcheck.pytorch.tracer import Recording, named_tensors, trace
+from gemmcheck.resident.places import array_of, beside, is_on_device
 from gemmcheck.screen.placement import device_of, hw_at
 
 _Open = dict[int, tuple[Choice, Bounds]]  # choices by their number, with the bounds that they are made from
@@ -41,6 +44,8 @@ class TracedJudge:
                 " from it; put the whole computation inside it, as in `lambda: x @ w.T`"
             )
         self._judge = GraphJudge(roots, device, **declared)
+        self._case = GraphCase(roots, {}, {}, device, declared)
+        self._place = next((x.values for x in traced.outputs.values() if is_on_device(x.values)), None)
         open_ones = self._open_choices(traced)
         shifts = _shifts(reference, traced, open_ones)
         sources = " and ".join(dict.fromkeys(str(choice.source) for choice, _ in open_ones.values()))
@@ -50,11 +55,28 @@ class TracedJudge:
             name: Expected(output.node, output.values, shifts.get(name), words, is_gradual)
             for name, output in traced.outputs.items()
         }
-        self._case = GraphCase(roots, self._expected, {}, device, declared)
+        self._case = replace(self._case, expected=self._expected)
 
     def judge(self, d: Any) -> Result:
         """`d` is a tensor, or has the reference's own structure of tensors."""
-        given = {name: as_array(x) for name, x in named_tensors(d).items()}
+        tensors = named_tensors(d)
+        if result := passed([self._place, *tensors.values()], partial(self._judged_on_device, tensors)):
+            return result
+        case = replace(self._on_host, d=self._fitting(tensors))
+        return with_copies(case.judge(judge=self._judge), case)
+
+    def _judged_on_device(self, tensors: dict[str, Any]) -> Result:
+        case = replace(self._case, d=self._fitting({name: resident(x) for name, x in tensors.items()}))
+        result = case.judge(0, self._judge, explain=False)
+        return with_copies(result, case, copy=lambda x: x.copy()) if result else result
+
+    @cached_property
+    def _on_host(self) -> GraphCase:
+        return self._case.on_host()
+
+    def _fitting(self, tensors: dict[str, Any]) -> dict[str, Array]:
+        """The outputs as arrays. Raises InputError unless they have the reference's structure and shapes."""
+        given = {name: as_array(x) for name, x in tensors.items()}
         if given.keys() != self._expected.keys():
             raise InputError(
                 f"d is {_structure(given)}, but the reference returns {_structure(self._expected)}"
@@ -62,12 +84,18 @@ class TracedJudge:
         for name, array in given.items():
             if array.shape != (shape := self._expected[name].node.shape):
                 raise InputError(f"d{name} is {list(array.shape)}, but the reference gives {list(shape)}")
-        case = replace(self._case, d={name: _in_a_format(x) for name, x in given.items()})
-        return with_copies(case.judge(judge=self._judge), case)
+        return {name: _in_a_format(x) for name, x in given.items()}
 
     def _open_choices(self, traced: Recording) -> _Open:
         """Those that rounding could decide either way."""
-        bounds = self._judge.bounds.of([choice.node for choice in traced.choices])
+        if not traced.choices:
+            return {}
+
+        def bounds_in(case: GraphCase) -> list[Bounds]:
+            found = self._judge.bounds.of(case.roots[len(traced.outputs) :])
+            return [Bounds(np.asarray(x.centre), 0.0 if x.is_exact else np.asarray(x.radius)) for x in found]
+
+        bounds = worked_out(self._place, lambda: bounds_in(self._case)) or bounds_in(self._case.on_host())
         return {
             number: (choice, own)
             for number, (choice, own) in enumerate(zip(traced.choices, bounds, strict=True))
@@ -83,11 +111,16 @@ def _shifts(reference: Callable[[], Any], traced: Recording, open_ones: _Open) -
             reference, {number: choice.pushed(own, way) for number, (choice, own) in open_ones.items()}
         )
         for name, output in traced.outputs.items():
-            other, own = again.outputs[name].values, output.values
-            with np.errstate(invalid="ignore"):
-                moved = np.abs(other.astype(np.float64) - own) if other.shape == own.shape else np.inf
-            shifts[name] = np.fmax(shifts.get(name, np.zeros(own.shape)), moved)
+            arrays = output.values, again.outputs[name].values, shifts.get(name, 0.0)
+            shift = worked_out(output.values, partial(_shift, *arrays))
+            shifts[name] = _shift(*map(np.asarray, arrays)) if shift is None else shift
     return shifts
+
+
+def _shift(own: Array, other: Array, least: Floats | float) -> Floats:
+    with np.errstate(invalid="ignore"):
+        moved = np.abs(other.astype(np.float64) - own) if other.shape == own.shape else np.inf
+    return array_of(np.fmax(np.broadcast_to(beside(own, least), own.shape), moved))
 
 
 def _in_a_format(d: Array) -> Array:

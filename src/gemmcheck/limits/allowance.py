@@ -15,6 +15,8 @@ from gemmcheck.jit import compiled
 from gemmcheck.matrix_units.model import UnitModel
 from gemmcheck.operation.arithmetic import Arithmetic
 from gemmcheck.operation.functions import LAMBDA
+from gemmcheck.resident.formulas import on_arrays
+from gemmcheck.resident.places import array_of, is_on_device, place_of
 
 USUAL_SPLITS = 32  # partial sums that a declared reduction is granted, unless their number is declared too
 _NARROW_ROUNDINGS = 16  # that a 16-bit accumulator is granted without a replay
@@ -58,11 +60,13 @@ class Sizes:
         return np.hypot(self.peak, self.spread) + np.abs(self.start)
 
     def weighed(self, weights: Floats, arithmetic: Arithmetic) -> Floats:
+        sizes, k = [self.sums, self.peak, self.spread, self.start], max(1, self.k)
+        figures = longest_chain(k, arithmetic) / k, 1 / math.sqrt(k), *weights.tolist()
+        if is_on_device(self.sums):
+            return array_of(on_arrays(_weighed)(*sizes, figures))
         total = np.empty(self.sums.shape)
         # Copies, so that the loop is compiled for one kind of array.
-        sizes = np.array([self.sums, self.peak, self.spread, self.start]).reshape(4, -1)
-        k = max(1, self.k)
-        _weigh(sizes, longest_chain(k, arithmetic) / k, 1 / math.sqrt(k), weights, total.reshape(-1))
+        _weigh(np.array(sizes).reshape(4, -1), figures, total.reshape(-1))
         return total
 
 
@@ -73,16 +77,20 @@ def _weights(
 
 
 @compiled
-def _weigh(sizes: Floats, share: float, per_root_k: float, weights: Floats, total: Floats) -> None:
+def _weighed(total: float, peak: float, spread: float, start: float, figures: tuple[float, ...]) -> float:
+    share, per_root_k, by_running, by_chain, by_one_signed, by_spread, by_sum = figures
+    start, ratio = abs(start), peak / (spread + _TINY)  # squares of the sizes themselves could overflow
+    size = by_running * spread * math.sqrt(ratio * ratio + 1) + by_running * start
+    by_cut = by_chain + by_one_signed * min(1.0, ratio * per_root_k)
+    size += by_cut * spread * math.sqrt(share * share * ratio * ratio + share) + by_cut * start
+    return size + by_spread * spread + by_sum * abs(total)
+
+
+@compiled
+def _weigh(sizes: Floats, figures: tuple[float, ...], total: Floats) -> None:
     sums, peaks, spreads, starts = sizes[0], sizes[1], sizes[2], sizes[3]
-    by_running, by_chain, by_one_signed, by_spread, by_sum = weights
     for i in range(len(total)):
-        spread, start = spreads[i], abs(starts[i])
-        ratio = peaks[i] / (spread + _TINY)  # squares of the sizes themselves could overflow
-        size = by_running * spread * math.sqrt(ratio * ratio + 1) + by_running * start
-        by_cut = by_chain + by_one_signed * min(1.0, ratio * per_root_k)
-        size += by_cut * spread * math.sqrt(share * share * ratio * ratio + share) + by_cut * start
-        total[i] = size + by_spread * spread + by_sum * abs(sums[i])
+        total[i] = _weighed(sums[i], peaks[i], spreads[i], starts[i], figures)
 
 
 def allowance(sizes: Sizes, arithmetic: Arithmetic, gains: Mapping[str, float] | None = None) -> Floats:
@@ -165,12 +173,12 @@ def fits_registers(sizes: Sizes, grid: Floats, arithmetic: Arithmetic) -> Array:
         fits &= grid >= max(format.smallest_normal for format in registers)
         if sizes.start.any():
             fits &= np.fmod(sizes.start, grid) == 0
-    return np.asarray(fits)
+    return array_of(fits)
 
 
 def loses_no_bits(sizes: Sizes, grid: Floats, largest: Floats, arithmetic: Arithmetic) -> Array:
     """Where neither converting an input nor aligning a product can drop a bit."""
-    kept = np.ones(grid.shape, bool)
+    kept = np.ones(grid.shape, bool, like=place_of(grid))
     if narrow := arithmetic.mode.multiplied_as:
         kept &= largest < grid / narrow.unit_roundoff
     for unit in arithmetic.units:

@@ -15,6 +15,8 @@ from gemmcheck.jit import compiled, compiled_sums
 from gemmcheck.limits.replay import Points
 from gemmcheck.operation.function import Bounds
 from gemmcheck.operation.loops import as_rows
+from gemmcheck.resident.formulas import on_arrays, pick
+from gemmcheck.resident.places import array_of, beside, is_on_device
 
 _TIED = 4  # values that differ by less than their radius over this are taken to err alike
 _MANY_TERMS = 4.0  # times λ², from which so many terms count in each sum that its worst case is no help
@@ -35,11 +37,29 @@ class _Rows:
     def of(cls, side: Bounds, with_centre: bool) -> "_Rows":
         """Those of the radii, or of the largest magnitudes within the bounds."""
         shape, centre = side.centre.shape, side.centre
+        if is_on_device(centre):
+            return cls._on_device(centre.astype(np.float64, copy=False), side.radius, with_centre)
         centre = as_rows(centre if centre.dtype == np.float64 else centre.astype(np.float32, "C"), shape)
         radius = as_rows(side.radius, (1, shape[2]) if side.is_exact else shape)
         squares, figures = np.empty(shape, np.float32), np.empty((3, *shape[:2]))
         _measure(centre, radius, with_centre, squares.reshape(-1, shape[2]), figures.reshape(3, -1))
         return cls(squares, *figures)
+
+    @classmethod
+    def _on_device(cls, centre: Floats, radius: Floats | float, with_centre: bool) -> "_Rows":
+        sizes = np.abs(radius) + np.abs(centre) if with_centre else np.abs(beside(centre, radius))
+        unit = np.broadcast_to(sizes, centre.shape).max(axis=2) + _TINY
+        scale = (1 / unit)[..., None]
+        sizes, centre = sizes * scale, centre * scale
+        squares = np.broadcast_to(sizes * sizes, centre.shape)
+        totals = (
+            np.broadcast_to(sizes, centre.shape).sum(axis=2),
+            squares.sum(axis=2),
+            np.vecdot(centre, centre),
+        )
+        return cls(
+            squares.astype(np.float32), unit, *on_arrays(_row_figures)(*totals, float(centre.shape[2]))
+        )
 
 
 def carried(a: Bounds, b: Bounds, of_a: bool, sums: Floats, factor: float, points: Points) -> Floats:
@@ -58,9 +78,12 @@ def carried(a: Bounds, b: Bounds, of_a: bool, sums: Floats, factor: float, point
         factor *= np.fmax.reduce((tied - shared / factor) / noise, initial=1.0)
     terms = x.terms.min() * y.terms.min() / a.centre.shape[2]
     worst = squares[:0] if terms > _MANY_TERMS * factor**2 else np.sqrt(x.squares) @ np.sqrt(y.squares).mT
+    factors = float(factor), _UNSEEN * a.centre.shape[2]
+    if is_on_device(sums):
+        lines = x.unit[:, :, None], y.unit[:, None], relative[0][:, :, None] + relative[1][:, None]
+        return array_of(on_arrays(_moved)(squares, worst if len(worst) else math.inf, sums, *lines, *factors))
     moved = np.empty(sums.shape)
-    sums, unseen = np.ascontiguousarray(sums), _UNSEEN * a.centre.shape[2]
-    _combine(squares, worst, sums, x.unit, y.unit, *relative, float(factor), unseen, moved)
+    _combine(squares, worst, np.ascontiguousarray(sums), x.unit, y.unit, *relative, *factors, moved)
     return moved
 
 
@@ -77,7 +100,7 @@ def carried_by_a(
         return moved
     rest = sums - a.centre.sum(axis=2, keepdims=True) * mean.mT
     centred = carried(a, Bounds(values - mean, b.radius), True, rest, factor, points)
-    return np.asarray(np.fmin(moved, centred + of_totals * np.abs(mean.mT)))
+    return array_of(np.fmin(moved, centred + of_totals * np.abs(mean.mT)))
 
 
 @compiled
@@ -92,8 +115,15 @@ def _measure(centres: Floats, radii: Floats, with_centre: bool, squares: Array, 
         unit = np.float64(np.int64(top).view(np.float64)) + _TINY
         total, of_sizes, of_centres = _squared(sizes, centre, 1 / unit, squares[row])
         figures[0, row] = unit
-        figures[1, row] = total * total / of_sizes if of_sizes else len(sizes)
-        figures[2, row] = math.sqrt(of_sizes / of_centres) if of_sizes else 0.0
+        figures[1, row], figures[2, row] = _row_figures(total, of_sizes, of_centres, float(len(sizes)))
+
+
+@compiled
+def _row_figures(total: float, of_sizes: float, of_centres: float, k: float) -> tuple[float, float]:
+    """The `terms` and `relative` of a row."""
+    return pick(of_sizes != 0, total * total / of_sizes, k), pick(
+        of_sizes != 0, math.sqrt(of_sizes / of_centres), 0.0
+    )
 
 
 @compiled_sums
@@ -116,6 +146,26 @@ def _times(value: float, scale: float) -> float:
 
 
 @compiled
+def _moved(
+    square: float,
+    worst: float,
+    total: float,
+    a_unit: float,
+    b_unit: float,
+    relative: float,
+    factor: float,
+    unseen: float,
+) -> float:
+    """`worst` is infinite if it was not worked out. Whatever is NaN has no bound."""
+    unit = a_unit * b_unit
+    error = factor * math.sqrt(square) * unit + relative * abs(total)
+    most = pick(worst == math.inf, math.inf, worst * unit)
+    largest = (a_unit - _TINY) * (b_unit - _TINY)  # 0 for a row of zeros
+    error = pick(error < most, error, most) + unseen * largest
+    return pick(error == error, error, math.inf)
+
+
+@compiled
 def _combine(
     squares: Array,
     worst: Array,
@@ -128,17 +178,13 @@ def _combine(
     unseen: float,
     moved: Floats,
 ) -> None:
-    """`worst` is empty if it was not worked out. Whatever is NaN has no bound."""
+    """`worst` is empty if it was not worked out."""
     for batch in range(sums.shape[0]):
         for row in range(sums.shape[1]):
             for i in range(sums.shape[2]):
-                unit = a_unit[batch, row] * b_unit[batch, i]
-                shared = (a_relative[batch, row] + b_relative[batch, i]) * abs(sums[batch, row, i])
-                error = factor * math.sqrt(squares[batch, row, i]) * unit + shared
-                most = worst[batch, row, i] * unit if len(worst) else math.inf
-                largest = (a_unit[batch, row] - _TINY) * (b_unit[batch, i] - _TINY)  # 0 for a row of zeros
-                error = (error if error < most else most) + unseen * largest
-                moved[batch, row, i] = error if error == error else math.inf
+                at, relative = (batch, row, i), a_relative[batch, row] + b_relative[batch, i]
+                most, x, y = worst[at] if len(worst) else math.inf, a_unit[batch, row], b_unit[batch, i]
+                moved[at] = _moved(squares[at], most, sums[at], x, y, relative, factor, unseen)
 
 
 def _tied_noise(values: Floats, radii: Floats, partners: Floats) -> Floats:

@@ -13,6 +13,8 @@ from gemmcheck.formats.decoding import decode
 from gemmcheck.formats.ulps import Grid, grid_of, ulp
 from gemmcheck.jit import compiled, compiled_sums, in_threads
 from gemmcheck.limits.limits import Interval
+from gemmcheck.resident.formulas import bits_of, of_bits, on_arrays, pick
+from gemmcheck.resident.places import at_once, beside, is_on_device, place_of
 from gemmcheck.tiling import spans
 
 _PIECE = 2**18  # elements, for one thread at a time
@@ -48,15 +50,19 @@ class Sharpness:
 def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> Comparison:
     """`d` is real and [batch, m, n], with any strides."""
     (batch, m, n), grid = d.shape, grid_of(format)
-    ratios, scratch = np.empty(d.shape, np.float32), Scratch()
+    ratios, scratch = np.empty(d.shape, np.float32, like=place_of(interval.centre)), Scratch()
+    loop = _compare_on_device if is_on_device(ratios) else _compare
 
     def compare_piece(index: tuple[slice, slice]) -> tuple[float, ...]:
-        values = decode(d[index], scratch.shaped(d[index].shape))
+        own = beside(ratios, d[index])
+        values = decode(own, None if is_on_device(own) else scratch.shaped(own.shape))
         centres, radii = interval.centre[index].reshape(-1), interval.radius[index].reshape(-1)
         may_overflow, out = interval.may_overflow[index].reshape(-1), ratios[index].reshape(-1)
-        return _compare(values.reshape(-1), centres, radii, may_overflow, out, grid, unit)
+        return loop(values.reshape(-1), centres, radii, may_overflow, out, grid, unit)
 
-    indices = product(spans(batch, max(1, _PIECE // max(1, m * n))), pieces((1, m, n)))
+    size = at_once(_PIECE)
+    rows = spans(m, max(1, size // max(1, n))) if is_on_device(ratios) else pieces((1, m, n))
+    indices = product(spans(batch, max(1, size // max(1, m * n))), rows)
     figures = np.array([(0.0,) * 9, *in_threads(compare_piece, list(indices))])
     worst, largest = figures[:, :2].max(axis=0).tolist()
     mismatches, overflowed, squares, total, dot, d_squares, r_squares = map(sum, figures[:, 2:].T.tolist())
@@ -78,10 +84,13 @@ def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> 
 def sharpness_of(interval: Interval, format: Format) -> Sharpness:
     """What a comparison with these limits can notice in an output of this format."""
     centres, radii, grid = interval.centre.reshape(-1), interval.radius.reshape(-1), grid_of(format)
-    parts = spans(centres.size, _PIECE)
-    top = max(in_threads(lambda part: _top(centres[part], grid), parts), default=0.0)
+    parts = spans(centres.size, at_once(_PIECE))
+    top_of, figures_of = (
+        (_top_on_device, _sharpness_on_device) if is_on_device(centres) else (_top, _sharpness)
+    )
+    top = max(in_threads(lambda part: top_of(centres[part], grid), parts), default=0.0)
     unit = 1 / max(top, 2.0**-1000) if top else 1.0
-    each = in_threads(lambda part: _sharpness(centres[part], radii[part], grid, unit), parts)
+    each = in_threads(lambda part: figures_of(centres[part], radii[part], grid, unit), parts)
     largest, *others = zip((0.0, 0.0, 0.0, 0, 0, 0), *each, strict=True)
     thresholds, squares, nonzero, zero_fails, saturated = map(sum, others)
     relative = math.sqrt(thresholds / squares) if squares else 0.0
@@ -93,15 +102,27 @@ def _finite_ratio(value: float, centre: float, radius: float, grid: Grid) -> flo
     """Free of branches, so that the loop around it vectorises."""
     inwards = ((value > 0) & (centre < value)) | ((value < 0) & (centre > value))
     # Below a power of two, values lie closer.
-    gap = ulp(float(np.int64(np.float64(abs(value)).view(np.int64) - inwards).view(np.float64)), grid)
-    reach = gap * (grid.inward if inwards else grid.outward)
+    reach = ulp(of_bits(bits_of(abs(value)) - inwards), grid) * pick(inwards, grid.inward, grid.outward)
     excess, half = abs(value - centre) - reach, value / ulp(value, grid) / 2
     # A tie rounds to the even side, or else to the side away from zero.
     # Stochastic rounding never moves a value of the format.
-    other_side = np.floor(half) != half if grid.ties_to_even else (not inwards) | (grid.inward == 1)
+    other_side = np.floor(half) != half if grid.ties_to_even else np.logical_not(inwards) | (grid.inward == 1)
     loses_tie = (excess == radius) & (reach > 0) & other_side
-    ratio = 2.0 if loses_tie else excess / radius
-    return ratio if (excess > 0) | loses_tie else 0.0
+    return pick((excess > 0) | loses_tie, pick(loses_tie, 2.0, excess / radius), 0.0)
+
+
+@compiled
+def _target(value: float, centre: float, grid: Grid, clamps: bool) -> float:
+    """The reference; or the value, if that is an end of the range to which the reference is clamped."""
+    clamped = ((centre >= value) & (value == grid.largest)) | ((centre <= value) & (value == grid.lowest))
+    return pick(clamps & clamped, value, centre)
+
+
+@compiled
+def _settled(ratio: float) -> float:
+    """A limit that is NaN passes nothing, and float32 must not round a mismatch to a pass."""
+    ratio = pick(ratio == ratio, abs(ratio), math.inf)
+    return pick((ratio > 1) & (ratio < 1.0000002), 1.0000002, ratio)
 
 
 @compiled
@@ -138,7 +159,7 @@ def _compare(
     unit: float,
 ) -> tuple[float, ...]:
     """Two maxima, then seven sums. Elements that are not finite are set to zero in `values`."""
-    lowest, highest, clamps = grid.lowest, grid.largest, _clamps(grid)
+    highest, clamps = grid.largest, _clamps(grid)
     worst = largest = mismatches = overflowed = squares = total = dot = d_squares = r_squares = 0.0
     targets, exact_ratios = np.empty(_RUN), np.empty(_RUN)
     for start in range(0, len(values), _RUN):
@@ -147,8 +168,7 @@ def _compare(
             at = np.uint64(start + i)
             value, centre = values[at], centres[at]
             unusual += not (abs(value) < math.inf) & (abs(centre) < math.inf)
-            clamped = ((centre >= value) & (value == highest)) | ((centre <= value) & (value == lowest))
-            targets[i] = value if clamps & clamped else centre
+            targets[i] = _target(value, centre, grid, clamps)
             exact_ratios[i] = _finite_ratio(value, targets[i], radii[at], grid)
         for i in range(count if unusual else 0):
             value, centre = values[start + i], centres[start + i]
@@ -167,6 +187,34 @@ def _compare(
     return worst, largest, mismatches, overflowed, squares, total, dot, d_squares, r_squares
 
 
+def _compare_on_device(
+    values: Floats,
+    centres: Floats,
+    radii: Floats,
+    may_overflow: Array,
+    ratios: Array,
+    grid: Grid,
+    unit: float,
+) -> tuple[float, ...]:
+    """As `_compare`, to which the elements that are not finite are brought."""
+    places = np.flatnonzero(~(np.isfinite(values) & np.isfinite(centres)))
+    unusual, own = np.zeros(9), np.empty(len(places), np.float32)
+    if len(places):
+        value, centre, radius, may = (x.take(places) for x in (values, centres, radii, may_overflow))
+        unusual[:] = _compare(value, centre, radius, may, own, grid, unit)
+        centres, radii = centres.copy(), radii.copy()
+        values[places] = centres[places] = radii[places] = 0
+    targets = on_arrays(_target)(values, centres, grid, True) if on_arrays(_clamps)(grid) else centres
+    exact = on_arrays(_settled)(on_arrays(_finite_ratio)(values, targets, radii, grid))
+    ratios[:] = exact
+    if len(places):
+        ratios[places] = own
+    differences, values, targets = abs(values - targets), values * unit, targets * unit
+    products = (np.vecdot(*x) for x in ((values, targets), (values, values), (targets, targets)))
+    sums = np.count_nonzero(exact > 1), 0, np.vecdot(exact, exact), differences.sum(), *products
+    return *np.maximum(unusual[:2], (exact.max(), differences.max())), *(unusual[2:] + np.array(sums))
+
+
 @compiled_sums
 def _totals(
     values: Floats, targets: Floats, exact_ratios: Floats, ratios: Array, count: int, unit: float
@@ -175,11 +223,7 @@ def _totals(
     worst = largest = np.int64(0)
     mismatches = squares = total = dot = d_squares = r_squares = 0.0
     for i in range(count):
-        ratio, difference = exact_ratios[i], abs(values[i] - targets[i])
-        ratio = abs(ratio) if ratio == ratio else math.inf  # a limit that is NaN passes nothing
-        ratio = (
-            1.0000002 if (ratio > 1) & (ratio < 1.0000002) else ratio
-        )  # float32 must not round it to a pass
+        ratio, difference = _settled(exact_ratios[i]), abs(values[i] - targets[i])
         ratios[i] = ratio
         mismatches += ratio > 1
         worst = max(worst, np.float64(ratio).view(np.int64))
@@ -203,27 +247,42 @@ def _times(value: float, unit: float) -> float:
 @compiled
 def _top(centres: Floats, grid: Grid) -> float:
     """The largest magnitude within the format's range, taken on bit patterns so that it vectorises."""
-    lowest, highest, top = grid.lowest, grid.largest, np.int64(0)
+    top = np.int64(0)
     for i in range(len(centres)):
-        size = abs(centres[i]) if (lowest <= centres[i]) & (centres[i] <= highest) else 0.0
-        top = max(top, np.float64(size).view(np.int64))
-    return float(np.int64(top).view(np.float64))
+        top = max(top, bits_of(pick(_is_in_range(centres[i], grid), abs(centres[i]), 0.0)))
+    return of_bits(top)
+
+
+def _top_on_device(centres: Floats, grid: Grid) -> float:
+    return float(np.max(abs(centres), where=on_arrays(_is_in_range)(centres, grid), initial=0.0))
+
+
+@compiled
+def _is_in_range(centre: float, grid: Grid) -> bool:
+    return (grid.lowest <= centre) & (centre <= grid.largest)
+
+
+@compiled
+def _noticed(centre: float, radius: float, grid: Grid, unit: float) -> tuple[Any, ...]:
+    """An element's threshold, and its terms in the sums of `_sharpness`."""
+    is_in_range = _is_in_range(centre, grid)
+    threshold = pick(is_in_range, radius + ulp(centre, grid), 0.0)
+    limit, size = threshold * unit, pick(is_in_range, centre * unit, 0.0)
+    zero_fails = np.logical_not(abs(centre) - radius <= grid.smallest * grid.outward)
+    return threshold, limit * limit, size * size, centre != 0, zero_fails, np.logical_not(is_in_range)
 
 
 @compiled
 def _sharpness(centres: Floats, radii: Floats, grid: Grid, unit: float) -> tuple[Any, ...]:
-    lowest, highest = grid.lowest, grid.largest
     largest = thresholds = squares = 0.0
     nonzero = zero_fails = saturated = 0
     for i in range(len(centres)):
-        centre, radius = centres[i], radii[i]
-        nonzero += centre != 0
-        zero_fails += not abs(centre) - radius <= grid.smallest * grid.outward
-        if lowest <= centre <= highest:
-            threshold = radius + ulp(centre, grid)
-            largest = max(largest, threshold)
-            thresholds += (threshold * unit) * (threshold * unit)
-            squares += (centre * unit) * (centre * unit)
-        else:
-            saturated += 1
+        own = _noticed(centres[i], radii[i], grid, unit)
+        largest, thresholds, squares = max(largest, own[0]), thresholds + own[1], squares + own[2]
+        nonzero, zero_fails, saturated = nonzero + own[3], zero_fails + own[4], saturated + own[5]
     return largest, thresholds, squares, nonzero, zero_fails, saturated
+
+
+def _sharpness_on_device(centres: Floats, radii: Floats, grid: Grid, unit: float) -> tuple[Any, ...]:
+    thresholds, *terms = on_arrays(_noticed)(centres, radii, grid, unit)
+    return float(thresholds.max()), *(x.sum().item() for x in terms)

@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +26,8 @@ from gemmcheck.operation.function import Bounds
 from gemmcheck.operation.functions import LAMBDA
 from gemmcheck.operation.graph import Constant, Matmul, Move, Node, Shape, Step, is_step, walk
 from gemmcheck.operation.loops import as_rows
+from gemmcheck.resident.formulas import on_arrays, pick
+from gemmcheck.resident.places import ARRAYS, array_of, at_once, beside, gathered, is_on_device, workplace
 from gemmcheck.tiling import spans
 
 _LARGE = 2**23  # elements, beyond which a node is streamed even if it is a product or has several consumers
@@ -45,7 +48,7 @@ class Value:
     format: Format | None = None
 
     def map(self, change: Callable[[Array], Array]) -> "Value":
-        fields: list[Any] = [change(x) if isinstance(x, np.ndarray) else x for x in vars(self).values()]
+        fields: list[Any] = [change(x) if isinstance(x, ARRAYS) else x for x in vars(self).values()]
         return Value(*fields)
 
     def bounds(self, but_for_last: Format | None = None) -> Bounds:
@@ -107,6 +110,7 @@ class GraphBounds:
         return a, b
 
     def _product(self, node: Matmul, a: Bounds, b: Bounds) -> Value:
+        a, b = (Bounds(_placed(x.centre), x.radius) for x in (a, b))
         return Value(*sums_bounds(self.limits_of(node, a, b)))
 
     def _some_rows(self, root: Node, streamed: set[Node], values: dict[Node, Value], rows: slice) -> Value:
@@ -118,7 +122,8 @@ class GraphBounds:
         """The last of the region's nodes. The others are streamed."""
         node = region[-1]
         if isinstance(node, Constant):
-            return Value(node.values, 0.0 if node.radius is None else node.radius)
+            value = Value(node.values, 0.0 if node.radius is None else node.radius)
+            return value if node.values.size == 1 else value.map(_placed)
         if not _has_rows(node):
             assert isinstance(node, Move)
             self.work += _NODE_WORK + math.prod(node.shape)
@@ -128,9 +133,11 @@ class GraphBounds:
             return Value(np.zeros(node.shape))
         widest = max(_rows_and_columns(other.shape)[1] for each in region for other in (each, *each.inputs))
         if not any(isinstance(each, Matmul) for each in region):
-            length = max(1, _IN_CACHE // widest)
+            length = max(1, at_once(_IN_CACHE) // widest)
         else:
-            length = count if len(region) == 1 else max(_FEWEST_PRODUCT_ROWS, _FOR_A_PRODUCT // widest)
+            length = (
+                count if len(region) == 1 else max(_FEWEST_PRODUCT_ROWS, at_once(_FOR_A_PRODUCT) // widest)
+            )
         whole = _filled(lambda rows: self._run(region, values, rows), spans(count, length))
         return whole.map(lambda x: x.reshape(node.shape))
 
@@ -149,7 +156,7 @@ class GraphBounds:
                 assert isinstance(node, Step | Move)
                 made[node] = self._stepped(node, inputs) if isinstance(node, Step) else _moved(node, inputs)
             shape = (rows.stop - rows.start, _rows_and_columns(node.shape)[1])
-            made[node] = made[node].map(lambda x: x if x.shape == shape else np.broadcast_to(x, shape))  # noqa: B023
+            made[node] = made[node].map(partial(_spread, shape))
             self.work += _NODE_WORK + math.prod(shape)
         return made[region[-1]]
 
@@ -240,7 +247,7 @@ def _rows_of(value: Value, consumer: Shape, rows: slice) -> Value:
         spread = x if x.shape == (*lead, columns) else np.broadcast_to(x, (*lead, columns))
         if spread.flags.c_contiguous or math.prod(lead[:-1]) == 1:
             return spread.reshape(math.prod(lead), columns)[rows]
-        return np.asarray(spread[np.unravel_index(np.arange(rows.start, rows.stop), lead)])
+        return gathered(spread, np.unravel_index(np.arange(rows.start, rows.stop), lead))
 
     return value.map(picked)
 
@@ -260,9 +267,9 @@ def _filled(make: Callable[[slice], Value], runs: Sequence[slice]) -> Value:
 
     def fill(rows: slice) -> None:
         for name, x in vars(make(rows)).items():
-            if isinstance(x, np.ndarray):
+            if isinstance(x, ARRAYS):
                 if name not in fields:
-                    fields.setdefault(name, np.zeros((runs[-1].stop, x.shape[1])))
+                    fields.setdefault(name, np.zeros((runs[-1].stop, x.shape[1]), like=workplace()))
                 fields[name][rows] = x
             elif isinstance(x, Format):
                 fields[name] = x
@@ -273,6 +280,8 @@ def _filled(make: Callable[[slice], Value], runs: Sequence[slice]) -> Value:
 
 def _rounded(centre: Floats, radius: Floats | float, size: Floats, roundings: float, least: float) -> Floats:
     """The radius after roundings of so much of a size, and of `least` wherever there is anything to round."""
+    if is_on_device(centre):
+        return array_of(on_arrays(_with_roundings)(centre, radius, size, roundings, least))
     rounded = np.empty(centre.shape)
     centre, radius, size = (as_rows(x, centre.shape).reshape(-1) for x in (centre, radius, size))
     _add_roundings(centre, radius, size, roundings, least, rounded.reshape(-1))
@@ -280,12 +289,24 @@ def _rounded(centre: Floats, radius: Floats | float, size: Floats, roundings: fl
 
 
 @compiled
+def _with_roundings(centre: float, radius: float, size: float, roundings: float, least: float) -> float:
+    return pick(abs(centre) == math.inf, 0.0, radius + pick(size > 0, roundings * (size + least), 0.0))
+
+
+@compiled
 def _add_roundings(
     centre: Floats, radius: Floats, size: Floats, roundings: float, least: float, rounded: Floats
 ) -> None:
     for i in range(len(rounded)):
-        own = roundings * (size[i] + least) if size[i] > 0 else 0.0
-        rounded[i] = 0.0 if abs(centre[i]) == math.inf else radius[i] + own
+        rounded[i] = _with_roundings(centre[i], radius[i], size[i], roundings, least)
+
+
+def _spread(shape: Shape, x: Array) -> Array:
+    return x if x.shape == shape else np.broadcast_to(_placed(x), shape)
+
+
+def _placed(x: Array | float) -> Array:
+    return beside(workplace(), x)
 
 
 def _widened(bounds: Bounds) -> Bounds:
@@ -296,10 +317,12 @@ def _moved(node: Move, inputs: list[Value]) -> Value:
     """A sum that is moved goes on counting its terms, so that a loop's additions may come in any order."""
     format = node.sums_in or next((x.format for x in inputs if x.format), None)
     inputs = [x if x.format in (None, format) else Value(*x.bounds()) for x in inputs]
-    centres = [x.centre.astype(np.float64, copy=False) for x in inputs]
+    centres = [_placed(x.centre).astype(np.float64, copy=False) for x in inputs]
 
     def moved(arrays: list[Floats | float]) -> Floats:
-        return node.apply(*map(np.broadcast_to, arrays, (x.shape for x in centres)), fills=False)
+        return node.apply(
+            *map(np.broadcast_to, map(_placed, arrays), (x.shape for x in centres)), fills=False
+        )
 
     exact = all(Bounds(x.centre, x.radius).is_exact for x in inputs)
     value = Value(node.apply(*centres, fills=True), 0.0 if exact else moved([x.radius for x in inputs]))

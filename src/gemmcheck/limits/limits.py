@@ -29,6 +29,7 @@ from gemmcheck.operation.function import Bounds
 from gemmcheck.operation.functions import is_power_of_two
 from gemmcheck.operation.graph import Index, Node
 from gemmcheck.operation.operation import Operation
+from gemmcheck.resident.places import array_of, at_once, place_of
 from gemmcheck.tiling import spans
 
 _CHUNK = 2**14  # elements, so that temporaries stay in cache
@@ -66,8 +67,10 @@ class Limits:
 
     @cached_property
     def everywhere(self) -> Interval:
-        shape = self.operation.shape
-        whole = Interval(np.empty(shape), np.empty(shape), np.zeros(shape, bool))
+        shape, like = self.operation.shape, place_of(self.reference.sums)
+        whole = Interval(
+            np.empty(shape, like=like), np.empty(shape, like=like), np.zeros(shape, bool, like=like)
+        )
 
         def fill(index: Index) -> None:
             part = self.at(index)
@@ -137,7 +140,7 @@ class Limits:
                 error += np.nan_to_num(lost / np.abs(epilogue.factor), posinf=0.0)
             known: dict[Node, Bounds] = {epilogue.product: Bounds(sizes.sums, error)}
             centre, radius = self.epilogue_bounds.carry(epilogue.output, known, index)
-            return Interval(centre, np.asarray(radius), self._may_overflow(index, sizes, epilogue))
+            return Interval(centre, array_of(radius), self._may_overflow(index, sizes, epilogue))
 
     @cached_property
     def underflow(self) -> float:
@@ -154,7 +157,7 @@ class Limits:
 
     def _sizes(self, index: Index, epilogue: Epilogue) -> Sizes:
         reference, sums, k = self.reference, self.reference.sums[index], self.operation.k
-        start = np.zeros(sums.shape)
+        start = np.zeros(sums.shape, like=place_of(sums))
         if addends := [step.constants[0].at(index) for step in epilogue.additions]:
             start = np.copysign(sum(map(np.abs, addends)), addends[0])
             if epilogue.scaling:
@@ -165,7 +168,7 @@ class Limits:
     def is_exact(self, index: Index, sizes: Sizes, epilogue: Epilogue) -> Array:
         """Where no correct kernel rounds a sum. One may apply alpha before it has finished adding."""
         if self.arithmetic.accumulator.kind == "integer" or not sizes.k:
-            return np.ones(sizes.sums.shape, bool)
+            return np.ones(sizes.sums.shape, bool, like=place_of(sizes.sums))
         exact = (sizes.spread == 0) & (sizes.start == 0)  # a short accumulator cuts its start even so
         if self.reference.exact and not epilogue.is_paired:
             grid = self.reference.grid[index]
@@ -176,7 +179,7 @@ class Limits:
                 fits &= self._has_no_negatives & ~np.signbit(sizes.start) & (len(epilogue.additions) < 2)
             if fits.any():
                 exact |= fits & loses_no_bits(sizes, grid, self.reference.largest[index], self.arithmetic)
-        return np.asarray(exact)
+        return array_of(exact)
 
     @property
     def _may_be_rdna3(self) -> bool:
@@ -211,12 +214,12 @@ class Limits:
             overflows |= np.isinf(sizes.sums)
         if self.flushed is not None:  # an infinity met a subnormal
             overflows |= np.isnan(self.flushed[index])
-        return np.asarray(overflows)
+        return array_of(overflows)
 
 
 def chunks(shape: tuple[int, int, int], size: int = _CHUNK) -> Iterator[Index]:
     """Indices that cover the shape in pieces small enough to stay in cache."""
-    batch, m, n = shape
+    (batch, m, n), size = shape, at_once(size)
     columns = min(max(n, 1), size)
     rows = min(max(m, 1), size // columns)
     return product(spans(batch, size // (rows * columns)), spans(m, rows), spans(n, columns))

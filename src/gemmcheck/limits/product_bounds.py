@@ -21,6 +21,7 @@ from gemmcheck.operation.graph import Product
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.operation import Operation
 from gemmcheck.operation.precision import QUANTISED_BITS
+from gemmcheck.resident.places import at_once, beside, place_of
 from gemmcheck.tiling import spans
 
 NOISE = 3.0  # times √Σ(r·b)²: seven standard deviations of roundings whose bounds are r
@@ -65,15 +66,19 @@ def sums_bounds(limits: Limits) -> Bounds:
     if not is_plain or limits.is_exact(points, limits.sizes(points), limits.epilogue).any():
         interval = limits.everywhere
         return Bounds(interval.centre, np.where(interval.may_overflow, np.inf, interval.radius))
-    (batch, m, n), radius = reference.sums.shape, np.empty(reference.sums.shape)
+    (batch, m, n), radius = (
+        reference.sums.shape,
+        np.empty(reference.sums.shape, like=place_of(reference.sums)),
+    )
 
     def fill(index: tuple[slice, slice]) -> None:
         sums, spread = reference.sums[index], reference.spread[index]
-        sizes = Sizes(k, sums, reference.peak[index], spread, np.broadcast_to(0.0, sums.shape))
+        sizes = Sizes(k, sums, reference.peak[index], spread, np.broadcast_to(beside(sums, 0.0), sums.shape))
         radius[index] = allowance(sizes, arithmetic, limits.gains) + limits.reference_error(index, sizes)
         np.add(radius[index], limits.underflow, out=radius[index], where=spread > 0)
 
-    in_threads(fill, [*product(spans(batch, max(1, _AT_ONCE // (m * n))), spans(m, max(1, _AT_ONCE // n)))])
+    size = at_once(_AT_ONCE)
+    in_threads(fill, [*product(spans(batch, max(1, size // (m * n))), spans(m, max(1, size // n)))])
     return Bounds(reference.sums, radius)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Floats, Format
 from gemmcheck.operation.function import Bounds
+from gemmcheck.resident.places import array_of
 
 
 def block_scale(amax: Floats, elements: Format, scales: Format) -> Floats:
@@ -13,7 +14,7 @@ def block_scale(amax: Floats, elements: Format, scales: Format) -> Floats:
     exact = amax / elements.largest
     if scales.kind != "scale":
         return exact
-    return np.asarray(np.exp2(np.ceil(np.log2(exact.clip(scales.smallest_normal, scales.largest)))))
+    return array_of(np.exp2(np.ceil(np.log2(exact.clip(scales.smallest_normal, scales.largest)))))
 
 
 def block_scale_radius(centre: Floats, amax: Bounds, elements: Format, scales: Format) -> Floats:
@@ -23,4 +24,4 @@ def block_scale_radius(centre: Floats, amax: Bounds, elements: Format, scales: F
     if scales.kind == "scale":
         least = np.minimum(least, np.exp2(np.floor(np.log2(low)) - math.floor(math.log2(elements.largest))))
     most = np.maximum(block_scale(high, elements, scales), np.where(low > 0, 0.0, 1.0))
-    return np.asarray(np.maximum(centre - least, most - centre))
+    return array_of(np.maximum(centre - least, most - centre))

@@ -16,6 +16,7 @@ from gemmcheck.operation.block_scales import block_scale, block_scale_radius
 from gemmcheck.operation.function import Bounds, Function
 from gemmcheck.operation.gates import GATED
 from gemmcheck.operation.gradients import GRADIENTS
+from gemmcheck.resident.places import array_of, place_of
 
 LINEAR_ROUNDINGS = 6  # alpha, its vector, two scales, and two additions
 _ACTIVATION_ROUNDINGS = 8  # an exponential or tanh, a division, and the polynomial before them
@@ -31,7 +32,7 @@ def partners(parts: Floats) -> Floats:
 
 def is_power_of_two(factor: Floats) -> Array:
     """Where multiplying by the factor rounds nothing. That includes zero."""
-    return np.asarray(np.abs(np.frexp(without_repeats(factor))[0]) <= 0.5)
+    return array_of(np.abs(np.frexp(without_repeats(factor))[0]) <= 0.5)
 
 
 def _product_radius(_: Floats, x: Bounds, y: Bounds) -> Floats | float:
@@ -49,7 +50,7 @@ def _quotient_radius(quotient: Floats, x: Bounds, y: Bounds) -> Floats | float:
 
 def _extreme_radius(pick: np.ufunc, result: Floats, x: Bounds, y: Bounds) -> Floats:
     low, high = (pick(x.centre + side * x.radius, y.centre + side * y.radius) for side in (-1, 1))
-    return np.asarray(np.maximum(high - result, result - low))
+    return array_of(np.maximum(high - result, result - low))
 
 
 def _choice_radius(_: Floats, x: Bounds, y: Bounds, condition: Bounds) -> Floats:
@@ -64,7 +65,7 @@ def _choice_radius(_: Floats, x: Bounds, y: Bounds, condition: Bounds) -> Floats
 def _unsettled(_: Floats, x: Bounds, y: Bounds) -> Floats:
     """1 where a comparison of the two could go either way."""
     reach = x.radius + y.radius
-    return np.asarray((np.abs(x.centre - y.centre) <= reach) & (reach > 0), np.float64)
+    return array_of((np.abs(x.centre - y.centre) <= reach) & (reach > 0)).astype(np.float64)
 
 
 def _held_radius(_: Floats, x: Bounds, format: Format) -> Floats | float:
@@ -73,7 +74,7 @@ def _held_radius(_: Floats, x: Bounds, format: Format) -> Floats | float:
         return x.radius
     reach = np.abs(x.centre) + x.radius
     rounding = format.unit_roundoff * np.maximum(reach, format.smallest_normal)
-    return np.asarray(x.radius + np.where(reach > 0, rounding, 0.0))
+    return array_of(x.radius + np.where(reach > 0, rounding, 0.0))
 
 
 def _where(x: Floats, y: Floats, condition: Floats) -> Floats:
@@ -81,19 +82,19 @@ def _where(x: Floats, y: Floats, condition: Floats) -> Floats:
 
 
 def _power(x: Floats, exponent: float) -> Floats:
-    return np.asarray(x**exponent)
+    return array_of(x**exponent)
 
 
 def _complex_product(x: Floats, real: Floats, imag: Floats) -> Floats:
-    return np.asarray(x * real + imag * partners(x) * np.resize([-1.0, 1.0], x.shape[-1]))
+    return array_of(x * real + imag * partners(x) * np.resize([-1.0, 1.0], x.shape[-1]))
 
 
 def _complex_size(x: Floats, real: Floats, imag: Floats) -> Floats:
-    return np.asarray(x * real + partners(x) * imag)
+    return array_of(x * real + partners(x) * imag)
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-x)))
+    return array_of(1 / (1 + np.exp(-x)))
 
 
 def _erfc(x: Floats) -> Floats:
@@ -165,7 +166,11 @@ def _scaled(function: Function, name: str) -> Function:
 def _bounded(name: str, value: Callable[..., Floats], *arguments: int) -> Function:
     """A function within ±1. Kernels work it out by adding to 1, so its error does not shrink with it."""
     return Function(
-        name, value, roundings=_ACTIVATION_ROUNDINGS, size=lambda y, _: np.ones(y.shape), arguments=arguments
+        name,
+        value,
+        roundings=_ACTIVATION_ROUNDINGS,
+        size=lambda y, _: np.ones(y.shape, like=place_of(y)),
+        arguments=arguments,
     )
 
 
@@ -202,7 +207,7 @@ _ADD = Function(
 )
 
 _ARITHMETIC = (
-    Function("to_float", np.asarray, lambda _, x: x.radius, roundings=1, linear=True),
+    Function("to_float", array_of, lambda _, x: x.radius, roundings=1, linear=True),
     # A sum times all of its factors. BLAS reads neither A nor B when alpha is 0.
     replace(
         _MULTIPLY,

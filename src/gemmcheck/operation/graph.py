@@ -14,6 +14,7 @@ from gemmcheck.operation.function import Function
 from gemmcheck.operation.functions import FUNCTIONS
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.source import Source
+from gemmcheck.resident.places import array_of
 
 Index = tuple[Any, ...]  # into [batch, m, n]: slices, or arrays that list elements
 Shape = tuple[int, ...]
@@ -54,7 +55,7 @@ class Constant:
         return self.values.shape
 
     def at(self, index: Index) -> Floats:
-        return np.asarray(self.values[index])
+        return array_of(self.values[index])
 
     @cached_property
     def is_whole(self) -> bool:

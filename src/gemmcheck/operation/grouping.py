@@ -18,6 +18,7 @@ from gemmcheck.operation.members import by_member, is_list
 from gemmcheck.operation.sizes import MOST_GROUPS, require_checkable_size
 from gemmcheck.operation.statement import ALL, Statement
 from gemmcheck.operation.terms import TERMS, Tensor, sorted_keywords
+from gemmcheck.resident.places import beside
 
 Gemms = dict[int | None, Gemm]  # by member, or else under None
 _GROUPINGS = ("offsets", "masked_m", "masked_n", "topk_ids")
@@ -135,7 +136,7 @@ def _routed(a: Array, b: Array, terms: Mapping[str, Any]) -> Gemm:
     bounds = np.searchsorted(ids.ravel()[order], np.arange(len(b) + 1))
     for expert in np.flatnonzero(np.diff(bounds)).tolist():
         own = order[bounds[expert] : bounds[expert + 1]]
-        shares = None if weights is None else weights.ravel()[own]
+        shares = None if weights is None else beside(b, weights.ravel()[own])
         rows = own if is_second else own // topk
         parts.append(Part(whole, expert, rows, place=(0, own, ALL), weights=shares))
     return Gemm(whole, (*parts,), (tokens, topk), (1, ids.size), "expert", sums_slots=is_second)
@@ -172,7 +173,7 @@ def _indices(name: str, terms: Mapping[str, Any], shape: str) -> Array:
         raise InputError(f"{name} must be integers of shape {shape}, not {array.dtype} {list(array.shape)}")
     if array.ndim == 1:
         _require_few(len(array))
-    return array.astype(np.int64)
+    return np.array(array, np.int64)
 
 
 def _require_few(groups: int) -> None:

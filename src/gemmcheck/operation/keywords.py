@@ -19,6 +19,7 @@ from gemmcheck.operation.sizes import require_checkable_size
 from gemmcheck.operation.statement import Statement
 from gemmcheck.operation.terms import TERMS, Tensor, Terms
 from gemmcheck.operation.zero_points import less_zero_points
+from gemmcheck.resident.places import beside, workplace
 
 _NUMBERS = ("factor", "addend", "output_factor")
 
@@ -60,7 +61,7 @@ def dense_statement(a: Array, b: Array, terms: Mapping[str, Any]) -> Statement:
 
 def statement_of(a: Array, b: Array, batches: tuple[int, ...], terms: Mapping[str, Any]) -> Statement:
     """As `dense_statement`, with A and B broadcast to these batch axes, however large that makes it."""
-    shape = (*batches, a.shape[-2], b.shape[-1])
+    shape, a, b = (*batches, a.shape[-2], b.shape[-1]), beside(workplace(), a), beside(workplace(), b)
     kinds = {format_of(a.dtype).kind, format_of(b.dtype).kind}
     is_complex = "complex" in kinds
     if "scale" in kinds or (is_complex and a.dtype != b.dtype):
@@ -70,7 +71,7 @@ def statement_of(a: Array, b: Array, batches: tuple[int, ...], terms: Mapping[st
     product = Product(*_as_real(left, right)) if is_complex else Product(left, right)
 
     numbers = {
-        name: numbers_of(name, value)
+        name: beside(a, numbers_of(name, value))
         for name, value in terms.items()
         if value is not None and (TERMS[name].role in _NUMBERS or name == "e")
     }
@@ -103,7 +104,9 @@ def _operand(
 ) -> tuple[Operand, Array | None]:
     if (zero := terms.get(f"{name}_zero")) is None:
         return operand_of(name, matrix, terms.get(f"{name}_scale"), batches)
-    differences = less_zero_points(name, matrix, as_array(zero), must_be_whole=kinds == {"integer"})
+    differences = less_zero_points(
+        name, matrix, beside(matrix, as_array(zero)), must_be_whole=kinds == {"integer"}
+    )
     return operand_of(name, differences, terms.get(f"{name}_scale"), batches, format_of(matrix.dtype))
 
 

@@ -15,6 +15,7 @@ from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.operation import Operation
 from gemmcheck.operation.precision import QUANTISED_BITS
 from gemmcheck.operation.scales import operand_of
+from gemmcheck.resident.places import array_of, beside, place_of, workplace
 
 _SHORTEST_BLOCK = 16
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
@@ -36,7 +37,8 @@ class Chain:
         self, product: Product, factors: list[Array], bounds_of: Callable[[Node], Bounds]
     ) -> Operation:
         """The chain as an epilogue of this product times these factors."""
-        shape, places = product.shape, np.arange(math.prod(product.shape)).reshape(product.shape)
+        shape = product.shape
+        places = np.arange(math.prod(shape), like=workplace()).reshape(shape)
         kinds = {product.a.format.kind, product.b.format.kind}
         node: Node = step("to_float", product) if kinds == {"integer"} else product
         steps: list[tuple[Step, list[Constant]]] = []
@@ -114,7 +116,7 @@ def is_rearrangement(move: Move) -> bool:
         return False
     if move.by_rows:
         return True
-    places = move.apply(np.arange(1.0, size + 1).reshape(move.inputs[0].shape), fills=False)
+    places = move.apply(np.arange(1.0, size + 1, like=workplace()).reshape(move.inputs[0].shape), fills=False)
     return bool(np.bincount(places.astype(np.intp).ravel(), minlength=size + 1)[1:].all())
 
 
@@ -128,10 +130,10 @@ def _spread(
     """A step's input as a constant over the product's elements, which `places` has in the step's order."""
 
     def spread(values: Array) -> Array:
-        values = np.broadcast_to(values, places.shape)
+        values = np.broadcast_to(beside(places, values), places.shape)
         if _is_in_order(places):
             return values.reshape(shape)
-        ordered = np.empty(places.size)
+        ordered = np.empty(places.size, like=place_of(places))
         ordered[places] = values
         return ordered.reshape(shape)
 
@@ -140,14 +142,14 @@ def _spread(
     is_data = all(isinstance(x, Constant | Move) or is_step(x, "multiply") for x in walk([node]))
     source = user.source
     title = str(source) if source and source.role else f"the other operand of {source}"
-    return Constant("constant", title, spread(centre), radius=None if is_data else spread(np.asarray(radius)))
+    return Constant("constant", title, spread(centre), radius=None if is_data else spread(array_of(radius)))
 
 
 def _stored_operand(node: Node) -> tuple[Operand, Array | None] | None:
     found = _elements_and_scales(node)
     if found is None or not (format := stored_format(found[0].dtype)) or format.kind == "scale":
         return None
-    elements, scales = found
+    elements, scales = beside(workplace(), found[0]), found[1]
     try:
         return operand_of("a", elements, None if scales is None else _per_block(scales), elements.shape[:1])
     except InputError:

@@ -8,10 +8,11 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Constant, Move, Node, Shape
+from gemmcheck.resident.places import array_of
 
 
 def constant(values: object, title: str = "a constant") -> Constant:
-    return Constant("constant", title, np.asarray(values))
+    return Constant("constant", title, array_of(values))
 
 
 def unspecified(shape: Shape) -> Constant:

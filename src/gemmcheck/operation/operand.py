@@ -9,6 +9,7 @@ from gemmcheck.formats.catalog import Array, Floats, Format, Mode, format_of
 from gemmcheck.formats.decoding import decode
 from gemmcheck.formats.rounding import round_to
 from gemmcheck.jit import compiled
+from gemmcheck.resident.places import is_on_device
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class Operand:
     def dense(self, out: Floats | None = None) -> Floats:
         """The float64 values that are multiplied, scales applied."""
         values = decode(self.values, out)
-        if self.scales is not None:
+        if self.scales is not None and is_on_device(values):
+            values *= decode(self.scales).repeat(self.block, 2)[..., : values.shape[2]]
+        elif self.scales is not None:
             _scale(values, decode(self.scales), self.block)
         return values
 

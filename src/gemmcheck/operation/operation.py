@@ -10,6 +10,7 @@ from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.operation.epilogue import Epilogue
 from gemmcheck.operation.graph import Constant, Node, Product
 from gemmcheck.operation.operand import Operand
+from gemmcheck.resident.places import place_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Operation:
         """A rearranged output in `output_shape`."""
         if self.layout is None:
             return d
-        ordered = np.empty(d.size, d.dtype)
+        ordered = np.empty(d.size, d.dtype, like=place_of(d))
         ordered[self.layout] = d
         return ordered.reshape(self.output_shape)
 
@@ -62,7 +63,8 @@ class Operation:
         flat = np.ravel_multi_index(points, self.shape) // (2 if self.is_complex else 1)
         if self.layout is None:
             return list(map(tuple, np.transpose(np.unravel_index(flat, self.output_shape)).tolist()))
-        return [tuple(np.argwhere(self.layout == place)[0].tolist()) for place in flat]
+        places = (np.flatnonzero(self.layout == place)[0] for place in flat)
+        return [tuple(map(int, np.unravel_index(place, self.layout.shape))) for place in places]
 
     def flatten(self, d: Array) -> Array:
         """An output as the user sees it, as [batch, m, n]."""

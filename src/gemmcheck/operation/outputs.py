@@ -15,6 +15,7 @@ from gemmcheck.operation.moves import constant, joined, reshaped, transposed
 from gemmcheck.operation.precision import held
 from gemmcheck.operation.scales import block_length, broadcasts_to
 from gemmcheck.operation.source import named
+from gemmcheck.resident.places import place_of, workplace
 
 Tensors = Mapping[str, Array]
 OF_INPUTS = ("a_sum", "b_sum")  # outputs that no product goes into
@@ -116,7 +117,7 @@ def _assembled(gemm: Gemm, nodes: Sequence[Node], columns: int, gap: Node | None
     has_gaps = sum(math.prod(node.shape) for node in nodes) < math.prod(shape)
 
     def placed(gaps: Array, *parts: Array, fills: bool) -> Array:
-        whole = np.full(shape, gaps, np.float64)
+        whole = np.full(shape, gaps, np.float64, like=place_of(gaps))
         for part, values in zip(gemm.parts, parts, strict=True):
             whole[part.place] = values[0]
         return whole
@@ -132,7 +133,7 @@ def _summed_over_slots(gemm: Gemm, nodes: Sequence[Node], format: Format) -> Nod
     (tokens, topk), columns = gemm.lead, gemm.output_shape[-1]
 
     def added(*parts: Array, fills: bool) -> Array:
-        total = np.zeros((1, tokens, columns))
+        total = np.zeros((1, tokens, columns), like=workplace())
         for part, values in zip(gemm.parts, parts, strict=True):
             rows, slots = np.divmod(np.asarray(part.place[1]), topk)
             # A token can name one expert twice, but not in one slot.
@@ -191,7 +192,7 @@ def _block_quantised(gemm: Gemm, name: str, whole: Node, outputs: Tensors) -> No
     whole = held(reshaped(whole, d), FORMATS["bf16"], named("the value that is quantised"))
     if name == "d":
         own = scales.astype(np.float64).repeat(block, axis).take(np.arange(d[axis]), axis)
-        factor = np.divide(1, own, out=np.zeros(d), where=own != 0)
+        factor = np.divide(1, own, out=np.zeros(d, like=place_of(own)), where=own != 0)
         return step("multiply", whole, constant(factor), source=named("the division by d_block_scale"))
     along = whole if axis == -1 else transposed(whole)
     *lead, length = along.shape

@@ -11,6 +11,7 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Move, Shape
+from gemmcheck.resident.places import array_of, beside, is_on_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,13 @@ class Scatter:
     term: float = 0.0  # for every place, if there is no second input
 
     def __call__(self, start: Array, terms: Array | None = None, *, fills: bool) -> Array:
-        places = np.asarray(self.places)
-        terms = np.asarray(self.term * fills if terms is None else terms)
+        places = beside(start, self.places) if is_on_device(start) else np.asarray(self.places)
+        terms = beside(start, self.term * fills if terms is None else terms)
         terms = terms.reshape(((1,) * places.ndim + terms.shape)[terms.ndim :])
         terms = np.broadcast_to(terms[tuple(map(slice, places.shape))], places.shape)
-        total = np.array(start, np.float64, order="C")
+        total = array_of(start).astype(np.float64, order="C")
         if not self.keeps_start:
-            total.put(places, 0.0)
+            total.reshape(-1)[places] = 0.0
         np.add.at(total.reshape(-1), places.ravel(), terms.ravel())
         return total
 
@@ -70,7 +71,7 @@ class Add:
     batched: bool = False  # whether the first input is summed along its first axis
 
     def __call__(self, total: Array, term: Array, fills: bool) -> Array:
-        return np.asarray((total.sum(0) if self.batched else total) + term)
+        return array_of((total.sum(0) if self.batched else total) + term)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ import numpy as np
 
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.operation.function import Bounds
+from gemmcheck.resident.places import array_of
 
 
 def row_sum(x: Floats) -> Floats:
-    return np.asarray(x.sum(axis=-1, keepdims=True))
+    return array_of(x.sum(axis=-1, keepdims=True))
 
 
 def row_max(x: Floats) -> Floats:
-    return np.asarray(x.max(axis=-1, keepdims=True, initial=-np.inf))
+    return array_of(x.max(axis=-1, keepdims=True, initial=-np.inf))
 
 
 def sum_radius(_: Floats, x: Bounds) -> Floats | float:

@@ -18,6 +18,7 @@ from gemmcheck.formats.catalog import (
 )
 from gemmcheck.operation.operand import Operand
 from gemmcheck.operation.terms import Tensor, k_last
+from gemmcheck.resident.places import beside
 
 
 def batched(array: Array, batches: tuple[int, ...]) -> Array:
@@ -34,7 +35,7 @@ def operand_of(
     operand = Operand(batched(k_last(name, matrix), batches), stored_as=stored_as)
     if scale is None:
         return operand, None
-    given, term = as_array(scale), f"{name}_scale"
+    given, term = beside(matrix, as_array(scale)), f"{name}_scale"
     if given.dtype == np.int64:  # as Python's whole numbers arrive
         given = given.astype(np.float64)
     scales, row_block, block = tiling_of(term, matrix, given)

@@ -19,6 +19,7 @@ from gemmcheck.operation.precision import QUANTISED_BITS, held
 from gemmcheck.operation.scales import batched, broadcasts_to
 from gemmcheck.operation.source import Source, named
 from gemmcheck.operation.terms import TERMS, Role, terms_with
+from gemmcheck.resident.places import array_of
 
 Lines = slice | Array  # some rows, or some columns
 Naming = Callable[[str], Source | None]  # gives a step its source
@@ -119,7 +120,7 @@ class Statement:
             own = columns
             if self.is_gated and name in terms_with("output_factor") and isinstance(columns, np.ndarray):
                 own = columns[: len(columns) // 2]  # its gates
-            return np.asarray(term[rows if len(term) > 1 else ALL][:, own if term.shape[1] > 1 else ALL])
+            return array_of(term[rows if len(term) > 1 else ALL][:, own if term.shape[1] > 1 else ALL])
 
         numbers = {name: picked(name, term) for name, term in self.numbers.items()}
         product = Product(a, b)
@@ -182,7 +183,7 @@ class Statement:
         for name in names:
             self._require_fit(name, self.numbers[name])
         with np.errstate(all="ignore"):
-            return np.asarray(reduce(np.multiply, (self.numbers[name] for name in names)))
+            return array_of(reduce(np.multiply, (self.numbers[name] for name in names)))
 
     def _require_fit(self, name: str, term: Array) -> None:
         if not broadcasts_to(term.shape, self.shape):

@@ -9,6 +9,7 @@ from gemmcheck.formats.arrays import without_repeats
 from gemmcheck.formats.catalog import Array, Format, format_of
 from gemmcheck.operation.scales import broadcasts_to, tiling_of
 from gemmcheck.operation.terms import k_last
+from gemmcheck.resident.places import array_of, place_of
 
 
 def less_zero_points(name: str, matrix: Array, given: Array, must_be_whole: bool) -> Array:
@@ -28,12 +29,12 @@ def less_zero_points(name: str, matrix: Array, given: Array, must_be_whole: bool
     rows, k = k_last(name, matrix).shape[-2:]
     stored = k_last(name, np.broadcast_to(without_repeats(matrix), matrix.shape))
     zeros = zeros.astype(dtype).repeat(row_block, -2)[..., :rows, :]
-    differences = np.empty(stored.shape, dtype)
+    differences = np.empty(stored.shape, dtype, like=place_of(stored))
     zeros = np.broadcast_to(zeros, (*stored.shape[:-2], *zeros.shape[-2:]))
     for batch in np.ndindex(stored.shape[:-2]):  # one expert at a time
         spread = zeros[batch] if zeros.shape[-1] == 1 else zeros[batch].repeat(block, -1)[:, :k]
         np.subtract(stored[batch].astype(dtype), spread, out=differences[batch])
-    return np.asarray(k_last(name, differences))
+    return array_of(k_last(name, differences))
 
 
 def _narrowest(format: Format, zeros: Array, is_whole: bool) -> Any:

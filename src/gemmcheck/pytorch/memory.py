@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import as_strided
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from gemmcheck.formats.arrays import copy_of
+from gemmcheck.formats.arrays import copy_of, padded_extent
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Constant, Move, Node, Shape
 from gemmcheck.operation.moves import constant, reshaped, sliced
 from gemmcheck.operation.source import Source
+from gemmcheck.resident.array import Resident
+from gemmcheck.resident.places import array_of, strided
+from gemmcheck.screen import placement
 
 Tensor = Any
+_OTHER_TYPES = torch.bool, torch.int16, torch.int64, torch.float64
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,7 @@ class _Layout:
         )
 
     def view(self, flat: Array) -> Array:
-        return as_strided(
-            flat[self.offset :], self.shape, [stride * flat.strides[0] for stride in self.strides]
-        )
+        return strided(flat[self.offset :], self.shape, self.strides)
 
     def flattened(self, array: Array) -> Array:
         """A whole storage's elements in the order of memory, from the array that this layout gives."""
@@ -99,7 +100,7 @@ class Memory:
         old, whole = storage.content or self._data(everything), storage.layout or _Layout.of(everything)
 
         def overwritten(before: Array, part: Array, fills: bool) -> Array:
-            after = np.array(whole.flattened(before))
+            after = whole.flattened(before).copy()
             layout.view(after)[...] = part
             return whole.view(after)
 
@@ -115,7 +116,7 @@ class Memory:
         elif storage.content is None:
             self._storages[_key(tensor)] = _Storage()
         else:
-            self.write(tensor, constant(copy_of(tensor)))
+            self.write(tensor, constant(kept_copy(tensor)))
 
     def _storage(self, tensor: Tensor) -> _Storage:
         return self._storages[_key(tensor)]
@@ -128,9 +129,28 @@ class Memory:
                 x.item() for x in (tensor if tensor.is_floating_point() else tensor.long()).aminmax()
             )
             stored_as = torch.int8 if low >= -128 and high < 128 else tensor.dtype
-        values = copy_of(tensor.to(stored_as))
-        is_zeros = not (values.size and values.flat[0]) and not values.any()
+        values = kept_copy(tensor.to(stored_as))
+        is_zeros = not (values.size and values[(0,) * values.ndim]) and not values.any()
         return Constant("zeros", "zeros", values) if is_zeros else constant(values)
+
+
+def kept_copy(tensor: Tensor) -> Array:
+    """As `copy_of`. That of a GPU's tensor stays there, unless it is one number or there is little room."""
+    if tensor.numel() < 2 or not is_on_gpu(tensor):
+        return copy_of(tensor)
+    shape, steps = tensor.shape, tensor.stride()
+    if extent := padded_extent(shape, steps):
+        clone = placement.clone_beside(tensor.as_strided((extent,), (1,)))
+        return copy_of(tensor) if clone is None else array_of(Resident.of(clone.as_strided(shape, steps)))
+    clone = placement.clone_beside(tensor[tuple(slice(None) if step else slice(1) for step in steps)])
+    return copy_of(tensor) if clone is None else array_of(Resident.of(clone.expand(shape)))
+
+
+def is_on_gpu(tensor: Tensor) -> bool:
+    """As `is_resident`, which also takes the types that no GEMM does."""
+    if tensor.dtype in _OTHER_TYPES and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
+        return not (tensor.is_nested or tensor.is_neg()) and tensor.device.type in placement.DEVICE_TYPES
+    return placement.is_resident(tensor)
 
 
 def _key(tensor: Tensor) -> Any:

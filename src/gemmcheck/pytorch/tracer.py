@@ -13,13 +13,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from gemmcheck.errors import InputError
-from gemmcheck.formats.arrays import copy_of
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Node
 from gemmcheck.operation.source import Source
 from gemmcheck.pytorch.choices import Choice
 from gemmcheck.pytorch.dispatch import Dispatcher
-from gemmcheck.pytorch.memory import Tensor
+from gemmcheck.pytorch.memory import Tensor, kept_copy
 from gemmcheck.pytorch.products import attention
 
 _SEEING_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist, torch.Tensor.__dlpack__)
@@ -78,7 +77,7 @@ def trace(reference: Callable[[], Any], pushed: Mapping[int, Tensor] | None = No
     for tensor in outputs.values():
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"the reference must return PyTorch tensors, not {type(tensor).__name__}")
-    traced = {name: Traced(tracer.read(x, Source("the output")), copy_of(x)) for name, x in outputs.items()}
+    traced = {name: Traced(tracer.read(x, Source("the output")), kept_copy(x)) for name, x in outputs.items()}
     return Recording(traced, tracer.choices, next((x.device for x in outputs.values()), None))
 
 

@@ -73,6 +73,7 @@ def save_case(path: str | os.PathLike[str], case: Case, result: Result) -> None:
     """Writes the case that gave this result. The file appears whole or not at all."""
     if Path(path).suffix.lower() != SUFFIX:
         raise InputError(f"{path}: the name must end in {SUFFIX}")
+    case = case.on_host() if isinstance(case, GraphCase) else case
     table, by_address = Table(case), rests_on_addresses(result)
     arrays = {name: _storable(x, by_address) for name, x in table.arrays.items()}
     tensors, layouts = _stored(arrays, _needed_padding(table.rows, arrays, result) if by_address else ())

@@ -48,11 +48,20 @@ def keeping(result: Result, case: "StatedCase | GraphCase") -> Result:
     return result
 
 
-def with_copies(result: Result, case: "StatedCase | GraphCase", shares_inputs: bool = False) -> Result:
-    """As `keeping`, for tensors that their owner may change: the outputs alone, with `shares_inputs`."""
+def with_copies(
+    result: Result,
+    case: "StatedCase | GraphCase",
+    shares_inputs: bool = False,
+    copy: Callable[[Any], Any] | None = None,
+) -> Result:
+    """As `keeping`, for tensors that their owner may change: the outputs alone, with `shares_inputs`.
+
+    Without `copy`, the copies are on the host.
+    """
     if not _is_worth_keeping(result, case):
         return result
-    return keeping(result, case.copied(partial(_copied, rests_on_addresses(result)), shares_inputs))
+    copy = copy or partial(copy_of, any_padding=rests_on_addresses(result))
+    return keeping(result, case.copied(partial(_copied, copy), shares_inputs))
 
 
 def is_saved(file: "TensorFile") -> bool:
@@ -75,12 +84,12 @@ def _bytes_in(value: Any) -> int:
     return math.prod(getattr(value, "shape", ())) * int(getattr(value, "itemsize", 0))
 
 
-def _copied(any_padding: bool, value: Any) -> Any:
-    """With a copy on the host for each tensor in it."""
+def _copied(copy: Callable[[Any], Any], value: Any) -> Any:
+    """With a copy for each tensor in it."""
     if isinstance(value, dict):
-        return {name: _copied(any_padding, x) for name, x in value.items()}
+        return {name: _copied(copy, x) for name, x in value.items()}
     if isinstance(value, list | tuple):
-        return [_copied(any_padding, x) for x in value]
+        return [_copied(copy, x) for x in value]
     if value is None or isinstance(value, str | int | float | complex | np.generic):
         return value
-    return copy_of(value, any_padding)
+    return copy(value)

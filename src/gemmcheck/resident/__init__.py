@@ -1,0 +1,1 @@
+"""Arrays that stay on a GPU, and that code written for NumPy can work on."""
