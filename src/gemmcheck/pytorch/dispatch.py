@@ -1,6 +1,6 @@
 """Sorting the operators that PyTorch dispatches: views, copies, moves, choices, rules and integer work."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +15,22 @@ from gemmcheck.operation.moves import broadcast, unspecified
 from gemmcheck.operation.precision import is_accumulator, summed
 from gemmcheck.operation.source import Source
 from gemmcheck.pytorch import movement
+from gemmcheck.pytorch.attention_gradients import differentiable, softmax_gradient
 from gemmcheck.pytorch.choices import RANKING
+from gemmcheck.pytorch.fused_attention import AROUND_ATTENTION, FUSED_ATTENTION, FusedAttention
 from gemmcheck.pytorch.memory import Memory, Tensor
-from gemmcheck.pytorch.products import PRODUCTS
+from gemmcheck.pytorch.product_rules import PRODUCTS
+from gemmcheck.pytorch.products import attention
 from gemmcheck.pytorch.recorder import Recorder
 from gemmcheck.pytorch.rules import LOGICAL, RULES, SELECTING, Steps
 from gemmcheck.pytorch.schemas import (
     arguments_by_name,
+    backends_of,
     format_of_dtype,
     functional_form,
     gives_floats,
     holds,
+    name_of,
     tensors_among,
     with_tensors,
 )
@@ -69,13 +74,22 @@ class Dispatcher(Recorder, Mode):
     def __init__(self, pushed: Mapping[int, Tensor]) -> None:
         Recorder.__init__(self, pushed)
         Mode.__init__(self)
+        # Only a watch traces from inside autograd, and it judges the very call that it traces.
+        self._is_watching = torch._C._current_graph_task_id() >= 0
+
+    def by_rule(self, rule: Any, source: Source, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
+        tensors = tensors_among((args, kwargs))
+
+        def informed(s: Steps, *nodes: Any, **keywords: Any) -> Any:
+            return rule(replace(s, tensors=tensors), *nodes, **keywords)
+
+        result = super().by_rule(informed, source, args, kwargs, run)
+        if rule is attention and result.requires_grad:
+            return differentiable(self, source, kwargs, result)
+        return result
 
     def dispatched(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        name = (
-            operator.overloadpacket.__name__.removesuffix("_")
-            if operator.namespace == "aten"
-            else str(operator)
-        )
+        name = name_of(operator)
         if (
             operator.is_view
             or name in ("_unsafe_view", "lift_fresh")
@@ -108,6 +122,13 @@ class Dispatcher(Recorder, Mode):
             return self.by_rule(
                 PRODUCTS[name], source, args, kwargs, lambda: _multiplied(operator, args, kwargs)
             )
+        if name in FUSED_ATTENTION:
+            return self._attend(operator, name, args, kwargs, source)
+        if name in AROUND_ATTENTION:
+            with self:
+                return operator.redispatch(backends_of(tensors), *args, **kwargs)
+        if name == "_softmax_backward_data":
+            return self.by_rule(softmax_gradient, source, args, kwargs, lambda: operator(*args, **kwargs))
         if name in RANKING and (name not in RULES or len(operator._schema.returns) > 1):
             return self._rank(operator, args, kwargs, source)
         if computed and all(x.dtype == torch.bool for x in tensors):
@@ -123,6 +144,17 @@ class Dispatcher(Recorder, Mode):
                 operator(*args, **kwargs), tensors if name in SELECTING - {"round"} else []
             )
         return self._decomposed(operator, name, args, kwargs, source)
+
+    def _attend(self, operator: Any, name: str, args: Any, kwargs: Any, source: Source) -> Any:
+        """Its other results, such as a random seed, are data."""
+        call = FusedAttention(name, arguments_by_name(operator, args, kwargs), lambda x: self.read(x, source))
+        results = self.as_written(operator(*args, **kwargs))
+        shapes = [tuple(x.shape) if isinstance(x, torch.Tensor) else (0,) for x in results]
+        nodes = call.results(Steps(source, tensors=tensors_among(args)), shapes, self._is_watching)
+        for tensor, node in zip(results, nodes, strict=False):
+            if tensor is not None and tuple(tensor.shape) == node.shape:
+                self.store(tensor, node, source)
+        return results
 
     def _copy(self, operator: Any, args: Any, kwargs: Any, original: Tensor, source: Source) -> Any:
         """A copy or a cast."""

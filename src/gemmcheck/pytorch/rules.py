@@ -27,6 +27,7 @@ class Steps:
 
     source: Source
     is_whole: bool = False  # whether it gives integers
+    tensors: Sequence[Any] = ()  # among its arguments, for a rule that depends on their device or strides
 
     def __call__(self, function: str, *inputs: Any, parameters: tuple[Any, ...] = ()) -> Step:
         """Numbers among the inputs become constants."""
@@ -36,6 +37,11 @@ class Steps:
     def named(self, role: str) -> "Steps":
         """For a part of the operator that a diagnosis may speak of by itself."""
         return replace(self, source=replace(self.source, role=role))
+
+    def in_turn(self, counter: str, number: int) -> "Steps":
+        """For one of the groups or sequences that the operator works on."""
+        source = replace(self.source, counters={counter: number}, call=(self.source.call, number))
+        return replace(self, source=source)
 
     def times(self, x: Any, factor: Any) -> Node:
         return x if isinstance(factor, int | float) and factor == 1 else self("multiply", x, factor)
@@ -119,7 +125,7 @@ def _along(dims: Dims, x: Node, of_rows: Callable[[Node], Node], keepdim: bool =
     )
 
 
-def _sum(s: Steps, x: Node, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Node:
+def sum_along(s: Steps, x: Node, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Node:
     return _along(dim, x, partial(s, "sum"), keepdim)
 
 
@@ -162,7 +168,7 @@ def _norm(
 ) -> Node:
     if order == math.inf:
         return _amax(s, s("abs", x), dim, keepdim)
-    return _power(s, _sum(s, _power(s, s("abs", x), order), dim, keepdim), 1 / order)
+    return _power(s, sum_along(s, _power(s, s("abs", x), order), dim, keepdim), 1 / order)
 
 
 def _softmax(masked_row: float, s: Steps, x: Node, dim: int, dtype: Any = None) -> Node:
@@ -213,7 +219,7 @@ RULES: dict[str, Rule] = {
     "logical_and": _logical("minimum"),
     "logical_or": _logical("maximum"),
     "logical_xor": lambda s, x, y: _not(s, _logical("equal")(s, x, y)),
-    "sum": _sum,
+    "sum": sum_along,
     "cumsum": _running_sum,
     "mean": _mean,
     "amax": _amax,

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 
 from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Format, stored_format
@@ -28,6 +29,20 @@ def with_tensors(change: Callable[[Any], Any], values: Any) -> Any:
     if isinstance(values, list | tuple):
         return [with_tensors(change, x) for x in values]
     return change(values) if isinstance(values, torch.Tensor) else values
+
+
+def backends_of(inputs: list[Any]) -> Any:
+    """The keys with which an operator on these tensors is dispatched to its kernel."""
+    keys = torch._C.DispatchKeySet(DispatchKey.Undefined)
+    for tensor in inputs:
+        keys |= torch._C._dispatch_keys(tensor)
+    return keys & torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
+
+
+def name_of(operator: Any) -> str:
+    """For example "addmm", for `addmm_` too, or "vllm.marlin_gemm"."""
+    name: str = getattr(operator, "overloadpacket", operator).__name__
+    return name.removesuffix("_") if operator.namespace == "aten" else f"{operator.namespace}.{name}"
 
 
 def arguments_by_name(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import keeping
 from gemmcheck.judge.traced import TracedJudge
 from gemmcheck.judge.watching.gemms import problems_of
-from gemmcheck.judge.watching.operators import Call, is_empty
+from gemmcheck.judge.watching.operators import Call, is_empty, tensors_in
 from gemmcheck.judge.watching.seen import NamedResult, Seen
 from gemmcheck.judge.watching.switches import allowed_arithmetic
 from gemmcheck.matrix_units.compute import COMPUTE_MODES, compute_fits
@@ -68,7 +68,10 @@ class Examiner:
     ) -> Result:
         """The result under the arithmetic that fits the operands; `unknown` if there is no judging it."""
         try:
-            device, declared = self._device or device_of(None, d), self._arithmetic(operands, is_attention)
+            device, declared = (
+                self._device or device_of(None, next(iter(tensors_in(d)), None)),
+                self._arithmetic(operands, is_attention),
+            )
             screened = screened_pass(d, reference, device, declared, metrics=False)
             return screened or TracedJudge(reference, device, **declared).judge(d)
         except InputError as error:

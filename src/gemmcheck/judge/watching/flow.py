@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from gemmcheck.judge.watching.operators import is_dense, is_product, name_of, tensors_in
+from gemmcheck.judge.watching.operators import is_dense, is_product, tensors_in
 from gemmcheck.pytorch.memory import Tensor
+from gemmcheck.pytorch.schemas import name_of
 
 # The elementwise operators of which a GEMM, right or wrong, can be made.
 _PLAIN = re.compile(r"add|addc(mul|div)|r?sub|mul|div|neg|abs|where|masked_fill|clone|nan_to_num|lerp")

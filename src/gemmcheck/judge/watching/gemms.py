@@ -10,7 +10,7 @@ from gemmcheck.judge.watching.operators import Call, is_dense
 from gemmcheck.problems.problem import SCALAR, VECTOR, Problem, Scaling
 from gemmcheck.problems.type_names import Fields
 from gemmcheck.pytorch.memory import Tensor
-from gemmcheck.pytorch.products import PRODUCTS
+from gemmcheck.pytorch.product_rules import PRODUCTS
 from gemmcheck.pytorch.schemas import format_of_dtype
 
 _TILE = 128  # the side of the blocks that share a float32 scale
@@ -18,7 +18,7 @@ _TILE = 128  # the side of the blocks that share a float32 scale
 
 def problems_of(call: Call, declared: dict[str, Any]) -> list[Problem]:
     """Raises InputError if no problem describes the call."""
-    is_gemm = call.name in PRODUCTS and not call.name.startswith(("_weight_", "addbmm"))
+    is_gemm = call.name in PRODUCTS and not call.name.startswith(("_weight_", "addbmm", "_foreach_"))
     if not (is_gemm and all(map(is_dense, call.operands))):
         raise InputError(f"{call.name} is not one GEMM")
     (x, y, *_), d = call.operands, call.result
@@ -48,9 +48,11 @@ def _problem(x: Tensor, y: Tensor, d: Tensor, call: Call, declared: dict[str, An
     if fields["a_format"] == "e2m1":  # two to a byte
         k *= 2
     fields |= {"m": m, "n": n, "k": k, "batch": len(d) if d.dim() == 3 else 1}
-    fields |= {name: declared[name] for name in ("compute", "reduction") if name in declared}
+    fields |= {name: declared[name] for name in ("compute", "reduction", "accumulator") if name in declared}
     fields |= _epilogue(call, swapped)
-    if "scale_a" in call.arguments or "scale_b" in call.arguments:
+    if call.name.startswith("_scaled_grouped"):
+        fields |= {"a_scale": VECTOR, "b_scale": VECTOR}
+    elif "scale_a" in call.arguments or "scale_b" in call.arguments:
         scales = [call.arguments[name] for name in ("scale_a", "scale_b")[:: -1 if swapped else 1]]
         fields |= {"a_scale": _scaling(scales[0], m, k), "b_scale": _scaling(scales[1], n, k)}
     storage = {}

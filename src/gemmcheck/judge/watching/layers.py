@@ -17,7 +17,7 @@ from gemmcheck.judge.watching.examiner import Examiner, unchecked
 from gemmcheck.judge.watching.flow import Flow
 from gemmcheck.judge.watching.operators import Call, is_dense, is_empty, is_wrapper, tensors_in
 from gemmcheck.pytorch.memory import Tensor
-from gemmcheck.pytorch.products import PRODUCTS
+from gemmcheck.pytorch.product_rules import PRODUCTS
 from gemmcheck.pytorch.schemas import holds
 
 _aten = torch.ops.aten  # since F.linear may be what was replaced

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from gemmcheck.errors import InputError
+from gemmcheck.pytorch.fused_attention import AROUND_ATTENTION, FUSED_ATTENTION
 from gemmcheck.pytorch.memory import Tensor
-from gemmcheck.pytorch.products import PRODUCTS
-from gemmcheck.pytorch.schemas import functional_form
+from gemmcheck.pytorch.product_rules import PRODUCTS
+from gemmcheck.pytorch.schemas import functional_form, name_of
 
-_ATTENTION = re.compile(r"_scaled_dot_product_\w+_attention(_for_cpu|_overrideable)?")
 # Any library can add an operator, so one with no rule is known by a word in its name.
 _MULTIPLYING = re.compile(
     r"(?<![a-z])(q?linear|trilinear|q?conv(olution)?|(add|badd|hsp|sp|s)?b?mm|int\dmm|[a-z]*gem[mv]|matmul"
@@ -24,15 +23,9 @@ _PREPARING = re.compile(
     r"prepack|unpack(?!ed)|reorder|flatten|(?<![a-z\d])pack_|_search|upsample|_thnn_fused|all_?reduce"
 )
 # Their products are dispatched from inside them.
-COMPOUND = frozenset(
+COMPOUND = AROUND_ATTENTION.union(
     ("_native_multi_head_attention", "_transformer_encoder_layer_fwd", "_trilinear", "_euclidean_dist")
 )
-
-
-def name_of(operator: Any) -> str:
-    """For example "addmm", for `addmm_` too, or "vllm.marlin_gemm"."""
-    name: str = getattr(operator, "overloadpacket", operator).__name__
-    return name.removesuffix("_") if operator.namespace == "aten" else f"{operator.namespace}.{name}"
 
 
 def is_product(name: str) -> bool:
@@ -77,12 +70,15 @@ class Call:
 
     @property
     def is_attention(self) -> bool:
-        return bool(_ATTENTION.fullmatch(self.name))
+        return self.name in FUSED_ATTENTION
 
     @property
     def output(self) -> Any:
+        return self._judged(self.result)
+
+    def _judged(self, result: Any) -> Any:
         """Without what attention keeps for its backward pass."""
-        return self.result[0] if self.is_attention else self.result
+        return result[0] if self.is_attention and not self.name.endswith("backward") else result
 
     @property
     def operands(self) -> list[Tensor]:
@@ -95,33 +91,14 @@ class Call:
             raise InputError(f"gemmcheck has no rule for {self.name}")
         if not all(map(is_dense, tensors_in(self.arguments))):
             raise InputError("only dense tensors that hold their own values can be read")
-        if self.name != "_int_mm" and not (self.output.is_floating_point() or self.output.is_complex()):
+        is_whole = not all(x.is_floating_point() or x.is_complex() for x in tensors_in(self.output))
+        if is_whole and self.name != "_int_mm":
             raise InputError(f"PyTorch's {self.name} of integers may wrap around")
-        if self.is_attention:
-            return _attention(**self.arguments)
         form = functional_form(self.operator, self.name)
-        keywords = {x.name for x in form._schema.arguments if x.kwarg_only}
-        return partial(
-            form,
-            *(x for name, x in self.arguments.items() if name not in keywords),
-            **{name: x for name, x in self.arguments.items() if name in keywords},
-        )
-
-
-def _attention(
-    query: Tensor, key: Tensor, value: Tensor, dropout_p: float = 0.0, is_causal: bool = False, **rest: Any
-) -> Callable[[], Tensor]:
-    if dropout_p:  # running it again would also use up random numbers
-        raise InputError("attention with dropout is random, so it has no one expected value")
-    if is_causal and not query.is_cpu and query.shape[-2] != key.shape[-2]:
-        raise InputError("GPU kernels differ in how they align a causal mask that is not square")
-    return partial(
-        torch._C._nn.scaled_dot_product_attention,
-        query,
-        key,
-        value,
-        attn_mask=rest.get("attn_mask", rest.get("attn_bias")),
-        is_causal=is_causal,
-        scale=rest.get("scale"),
-        enable_gqa=query.shape[-3] != key.shape[-3],
-    )
+        keywords = {
+            x.name: self.arguments[x.name]
+            for x in form._schema.arguments
+            if x.kwarg_only and x.name in self.arguments
+        }
+        others = [x for name, x in self.arguments.items() if name not in keywords]
+        return lambda: self._judged(form(*others, **keywords))

@@ -13,12 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from gemmcheck.errors import InputError
 from gemmcheck.judge.watching.examiner import Examiner, unchecked
 from gemmcheck.judge.watching.layers import LinearVisit, ReferenceVisit, Visit, copied
-from gemmcheck.judge.watching.operators import COMPOUND, Call, is_product, is_wrapper, name_of, tensors_in
+from gemmcheck.judge.watching.operators import COMPOUND, Call, is_product, is_wrapper, tensors_in
 from gemmcheck.pytorch.memory import Tensor
-from gemmcheck.pytorch.schemas import arguments_by_name
+from gemmcheck.pytorch.schemas import arguments_by_name, backends_of, name_of
 
 _COMPILED = "_orig_mod"  # where torch.compile's wrapper keeps a module
-_BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 # PyTorch turns these off inside a mode, but an operator that is made of others relies on them.
 _OF_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative)
 
@@ -130,14 +129,16 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _multiply(self, operator: Any, name: str, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
-        arguments = arguments_by_name(operator, args, kwargs)
-        arguments.pop("out", None)
+        written = {x.name for x in operator._schema.arguments if x.is_out}  # attention's `out` is an input
+        arguments = {
+            key: x for key, x in arguments_by_name(operator, args, kwargs).items() if key not in written
+        }
         if operator._schema.is_mutable:
             arguments = copied(arguments)
         place, visits, before = self._place(), self._thread.visits, self._products
         if name in COMPOUND or any(x.is_nested for x in inputs):
             with self:
-                result = operator.redispatch(_backends_of(inputs), *args, **kwargs)
+                result = operator.redispatch(backends_of(inputs), *args, **kwargs)
         else:
             result = operator(*args, **kwargs)
         if self._products == before:  # else those inside it stand for it
@@ -157,17 +158,10 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         return f"{self._forward_names.get(node._sequence_nr(), '')}.backward".lstrip(".")
 
 
-def _backends_of(inputs: list[Tensor]) -> Any:
-    keys = torch._C.DispatchKeySet(DispatchKey.Undefined)
-    for tensor in inputs:
-        keys |= torch._C._dispatch_keys(tensor)
-    return keys & _BACKENDS
-
-
 def _is_composite(operator: Any, inputs: list[Tensor]) -> bool:
     """Whether PyTorch has no kernel for these inputs, but only a definition in other operators."""
     name, has_kernel = operator.name(), torch._C._dispatch_has_kernel_for_dispatch_key
     if not (torch._C._dispatch_has_kernel(name) and has_kernel(name, DispatchKey.CompositeImplicitAutograd)):
         return False
-    backend = _backends_of(inputs).highestPriorityTypeId()
+    backend = backends_of(inputs).highestPriorityTypeId()
     return not (any(x.is_nested for x in inputs) or has_kernel(name, backend))
