@@ -54,16 +54,6 @@ class Attending:
         """By autograd in float64, rounded once."""
         return self.gradients(lambda *x: self.written_out(*x, torch.float64, **changed), upstream)
 
-    def faults(self):
-        (dq, dk, dv), shortened = self.exact(), self.tensors[3].clone()
-        shortened[:, :, -8:] = 0
-        return {
-            "dQ 4% too large": (dq * 1.04, dk, dv),
-            "dK lacks the last queries": (dq, self.exact(shortened)[1], dv),
-            "dV lacks the last queries": (dq, dk, self.exact(shortened)[2]),
-            "no row sums": self.exact(softmax=lambda x: (x - x.logsumexp(-1, True).detach()).exp()),
-        }
-
 
 def packed(window):
     """Sequences of several lengths, one after another. Queries are aligned with the last of their keys."""

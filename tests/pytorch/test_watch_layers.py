@@ -195,6 +195,10 @@ def test_the_switches_of_a_gpu():
         assert allowed_arithmetic(torch.float32, "cuda") == {"compute": "tf32"}
         assert allowed_arithmetic(torch.float16, "cuda") == allowed_arithmetic(BF16, "cuda", True) == {}
         assert allowed_arithmetic(BF16, "cpu") == allowed_arithmetic(torch.float32, "cpu") == {}
+        with switched(torch.backends.cuda.matmul, allow_fp16_accumulation=True):
+            assert allowed_arithmetic(torch.float16, "cuda") == {"accumulator": "f16"}
+            assert allowed_arithmetic(BF16, "cuda") == {"reduction": "bf16"}
+            assert allowed_arithmetic(torch.float16, "cuda", True) == {}
 
 
 def test_keywords_apply_where_they_fit():

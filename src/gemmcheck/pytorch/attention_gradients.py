@@ -10,9 +10,9 @@ from functools import reduce
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 from torch.utils._python_dispatch import _disable_current_modes
 
+from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import Format
 from gemmcheck.limits.product_bounds import NOISE
 from gemmcheck.operation.graph import Constant, Matmul, Move, Node, Shape, step, walk
@@ -193,6 +193,7 @@ class _Followed(torch.autograd.Function):  # type: ignore[misc]
         return result()
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, upstream: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise InputError("fused attention has no second derivative; write it out to use create_graph")
         return None, None, *context.gradients(upstream)

@@ -90,7 +90,8 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer, kwargs = self._tracer, kwargs or {}
-        if function is torch.nn.functional.scaled_dot_product_attention:
+        is_transformed = torch._C._are_functorch_transforms_active()  # then only dispatched tensors are real
+        if function is torch.nn.functional.scaled_dot_product_attention and not is_transformed:
             traced = _as_attended(dict(zip(_ATTENTION_ARGUMENTS, args, strict=False)) | kwargs)
             with _disable_current_modes():
                 source = tracer.source("scaled_dot_product_attention")
