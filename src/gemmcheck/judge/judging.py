@@ -67,6 +67,7 @@ class Judge:
     ) -> None:
         """Computes the reference unless it is given. `lost_digits` is as in `Limits`."""
         declared |= {"compute": compute, "reduction": reduction}
+        self._operation, self._device, self._declared = operation, device, declared
         self._variants = partial(variants_of, operation, device, **declared)
         self._judge_of: Callable[[Variant], _VariantJudge] = lambda variant: _VariantJudge(
             variant, reference if variant.operation is operation else None, lost_digits or {}
@@ -96,6 +97,7 @@ class Judge:
         elif outcome.fails:
             barred = (judge.outcome(d, output) for judge in self._others if not judge.is_allowed)
             causes = _explained(flat, outcome, chain(others, barred))
+            causes = self._reconsidered(Failure(limits, flat, format, comparison), causes, d, output)
         else:
             causes = blind_spots(comparison, sharpness, flat.size, format)
             metrics |= outcome.whole_output.metrics
@@ -119,6 +121,19 @@ class Judge:
         """Those of each variant that a kernel may compute, the declared one first."""
         yield self.limits
         yield from (judge.limits for judge in self._others if judge.is_allowed)
+
+    def _reconsidered(self, failure: Failure, causes: list[Cause], d: Array, output: str) -> list[Cause]:
+        from gemmcheck.diagnosis.cheaper.reconsider import reconsidered  # a pass needn't wait for it to load
+
+        def rejudge(**keywords: str) -> list[Cause]:
+            limits, declared = self.limits, self._declared | keywords
+            reference = limits.reference if limits.operation is self._operation else None
+            other = Judge(
+                self._operation, self._device, reference=reference, lost_digits=limits.lost_digits, **declared
+            )
+            return [*other.judge(d, kept=0, output=output).causes]
+
+        return reconsidered(failure, causes, self._device, rejudge)
 
     @cached_property
     def _other_judges(self) -> list[Callable[[], _VariantJudge]]:

@@ -50,7 +50,7 @@ def usual_conversions(format: Format) -> list[tuple[str, Conversion, str]]:
     """The cheap ones that kernels really make, each with its claim and how to declare it, if it can be."""
     truncation = partial(round_to, format=format, mode="toward_zero")
     found: list[tuple[str, Conversion, str]] = []
-    if format.rounding != "toward_zero":
+    if format.rounding != "toward_zero" and format.bits < 32:  # a wider one's is lost in a unit's drift
         found.append((rounding_claim(format, "toward_zero"), truncation, 'pass rounding="toward_zero"'))
     narrower = (
         FORMATS[name] for name in ("bf16", "f16") if FORMATS[name].fraction_bits < format.fraction_bits

@@ -12,6 +12,7 @@ from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
 from gemmcheck.formats.rounding import round_to, spacing
+from gemmcheck.limits.allowance import Sizes
 from gemmcheck.limits.orders import Order
 from gemmcheck.limits.partitions import (
     Merge,
@@ -83,9 +84,7 @@ def _library_split(clues: Clues) -> Iterator[Hypothesis]:
     failure, suspects, sizes = clues.failure, clues.close.points, clues.close.sizes
     if failure.format.bits != 16 or failure.format not in _narrower(clues):
         return
-    # What a rounding after every step would err by: as noise, or by always going one way.
-    reach = failure.format.unit_roundoff * math.sqrt(sizes.k) * sizes.running() ** 2 / sizes.spread
-    if np.mean(np.abs(clues.close.residual[0]) > reach) > 0.5:
+    if np.mean(np.abs(clues.close.residual[0]) > reach_of(failure.format, sizes)) > 0.5:
         return
     merges = merges_in(failure.format, failure.epilogue)
     if found := split_that_gives(failure.limits, failure.d, failure.format, suspects, merges, fewest=2):
@@ -94,6 +93,11 @@ def _library_split(clues: Clues) -> Iterator[Hypothesis]:
         yield (named := _split(merge, None, runs, len(merges) * len(contiguous_partitions(k, 2, k))))
         claim = f"partial sums may have been rounded to {merge.format.name}: a split-k gives the same values"
         yield replace(named, claim=claim, fitted=False, everywhere=True, fingerprint=lambda _: True)
+
+
+def reach_of(format: Format, sizes: Sizes) -> Floats:
+    """What a rounding after every step would err by: as noise, or by always going one way."""
+    return np.asarray(format.unit_roundoff * math.sqrt(sizes.k) * sizes.running() ** 2 / sizes.spread)
 
 
 def _accumulator(merge: Merge, step: int, runs: Array) -> Hypothesis:
@@ -129,9 +133,13 @@ def short_accumulators(clues: Clues) -> Iterator[Hypothesis]:
 def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
     """Atomic additions come in any order, and can't be replayed. They still leave a coarse grid behind."""
     for format in (f for f in _narrower(clues) if f.fraction_bits <= clues.failure.format.fraction_bits):
-        claim = f"partial sums were rounded to {format.name}, and added in an order that was not found"
+        claim = unordered_claim(format)
         advice, on_grid = _declaring("reduction", Merge(format, True, True)), partial(_on_grid, format)
         yield _cheaper(claim, partial(_blurred, format), cheap=True, fingerprint=on_grid, advice=advice)
+
+
+def unordered_claim(format: Format) -> str:
+    return f"partial sums were rounded to {format.name}, and added in an order that was not found"
 
 
 def _narrower(clues: Clues) -> list[Format]:

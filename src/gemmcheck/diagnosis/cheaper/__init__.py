@@ -1,0 +1,1 @@
+"""Correct kernels whose cheaper arithmetic was not declared."""

@@ -1,0 +1,100 @@
+"""Keeping a correct kernel from being accused because its cheaper arithmetic was not declared."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+
+from gemmcheck.devices.device import Device
+from gemmcheck.diagnosis.cheaper.atomics import REFUTED, SHOWN, grid_evidence
+from gemmcheck.diagnosis.cheaper.evidence import Evidence, Match
+from gemmcheck.diagnosis.cheaper.kernels import cheaper_instructions, declared_instruction, reduction_of
+from gemmcheck.diagnosis.diagnose import throughout
+from gemmcheck.diagnosis.failure import Failure
+from gemmcheck.diagnosis.hypotheses.reduction import reach_of, unordered_claim
+from gemmcheck.diagnosis.sample import Sample
+from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.verdicts import VERDICTS, Cause
+
+Rejudge = Callable[..., list[Cause]]  # the output's causes, given further keywords
+
+_SETTLED = "input_precision", "output_rounding", "approximation", "non_finite"
+_UNNAMED = "unexplained", "region"
+
+
+def reconsidered(
+    failure: Failure, causes: list[Cause], device: Device | None, rejudge: Rejudge
+) -> list[Cause]:
+    """The causes or, if the output bears a cheaper kernel's mark, that and whatever is wrong besides."""
+    with np.errstate(all="ignore"):
+        if not _may_be_cheaper(failure, causes):
+            return causes
+        narrow, rejudge = reduction_of(failure), cache(rejudge)
+        has_reduction = any(x.kind == "reduction_precision" for x in causes)
+        instructions = [*cheaper_instructions(failure, device)]
+        instructions += [declared_instruction(failure)] if narrow and not has_reduction else []
+        match = Evidence(failure).best(instructions) if instructions else None
+        # A narrow merge alone is the lesser claim, and it leaves some of a narrow accumulator's trend.
+        is_doubtful = match and match.strength == "trend" and "accumulator" in match.kernel.keywords
+        if narrow and has_reduction and is_doubtful and not rejudge(reduction=narrow.name):
+            return causes
+        if match and (marked := _marked(failure, match, causes, rejudge(**match.kernel.keywords))):
+            return marked
+        if narrow and all(x.kind in _UNNAMED for x in causes):
+            return _unordered(failure, narrow, rejudge) or causes
+    return causes
+
+
+def _may_be_cheaper(failure: Failure, causes: list[Cause]) -> bool:
+    """Most faults end here, at once: their worst element is beyond any arithmetic that could be declared."""
+    operation, comparison = failure.operation, failure.comparison
+    if failure.limits.arithmetic.accumulator.name != "f32" or operation.k < 2 or operation.is_complex:
+        return False
+    if all(x.verdict == "suspicious" and x.kind in _SETTLED for x in causes):
+        return False
+    worst = Sample.at(failure, np.array([comparison.ratios.argmax()]))
+    formats = failure.format, operation.a.format, operation.b.format
+    coarsest = FORMATS["bf16" if any(x.name == "bf16" for x in formats) else "f16"]
+    error, uncertainty = worst.residual
+    is_beyond = np.abs(error) - uncertainty > 2 * reach_of(coarsest, worst.sizes)
+    return bool(np.isfinite(worst.d).all() and not is_beyond.any())
+
+
+def _marked(failure: Failure, match: Match, causes: list[Cause], remaining: list[Cause]) -> list[Cause]:
+    """`remaining` is what the kernel's declaration leaves. A single value counts only if that is no fault."""
+    kernel, place = match.kernel, throughout(failure)
+    claim, advice = kernel.claim(with_order=match.strength == "bits"), _advice(kernel.keywords)
+    faults = [x for x in remaining if x.verdict != "unknown"]
+    if match.strength == "either":
+        bugs = [x for x in causes if x.verdict == "likely_bug" and x.kind not in _UNNAMED]
+        other = f" (another: {bugs[0]})" if bugs else ""
+        sentence = (
+            f"the values are too alike to tell one fault from another, {place}; random inputs of both signs"
+            f" would tell (one that fits: {claim}{advice}){other}"
+        )
+        return [] if faults else [Cause("unexplained", sentence, "suspicious")]
+    if match.strength == "trend" and len(faults) < len(remaining):
+        return []  # limits that are blind bear nothing out
+    if match.strength == "trend" and not kernel.instruction.rounding:
+        claim += ", to judge by the errors' trend; the order of the additions was not found"
+    kind = "input_precision" if kernel.instruction.rounding else "reduction_precision"
+    found = [*faults, Cause(kind, f"{claim}, {place}{advice}", "suspicious")]
+    return sorted(found, key=lambda cause: VERDICTS.index(cause.verdict))
+
+
+def _unordered(failure: Failure, narrow: Format, rejudge: Rejudge) -> list[Cause]:
+    """One cause if narrow partial sums pass the output, and its last bits do not speak against them."""
+    if (evidence := grid_evidence(failure)) < REFUTED or rejudge(reduction=narrow.name):
+        return []
+    place, advice = throughout(failure), _advice({"reduction": narrow.name})
+    if evidence >= SHOWN:
+        return [Cause("reduction_precision", f"{unordered_claim(narrow)}, {place}{advice}", "suspicious")]
+    sentence = (
+        f"the errors are as large as partial sums in {narrow.name} make them, {place}; too few sums cancel"
+        " to tell those from other noise"
+    )
+    return [Cause("unexplained", sentence + advice, "suspicious")]
+
+
+def _advice(keywords: Mapping[str, str]) -> str:
+    return "; if that is meant, pass " + " and ".join(f'{name}="{value}"' for name, value in keywords.items())
