@@ -103,9 +103,9 @@ def _loose_if(tracks: Callable[[], bool], loose: _Predict, sharp: _Predict, samp
 
 def _tracks(sample: Sample, predict: _Predict) -> bool:
     """Whether the errors rise and fall with the predicted ones. A short unit's limit covers any bias."""
-    errors: Floats = np.array([sample.d, predict(sample)[1]]) - sample.centre
+    errors = np.array([sample.d, predict(sample)[1]]) - sample.centre
     errors = errors[:, np.isfinite(errors).all(axis=0)]
-    return errors.shape[1] >= _FEWEST_TRACKED and bool(np.corrcoef(errors)[0, 1] > _TRACKING)
+    return errors.shape[1] >= _FEWEST_TRACKED and bool(np.asarray(np.corrcoef(errors))[0, 1] > _TRACKING)
 
 
 def _declaring(compute: str) -> str:
