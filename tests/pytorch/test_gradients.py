@@ -12,7 +12,7 @@ grad, attend = torch.autograd.grad, F.scaled_dot_product_attention
 
 
 def flash_backward(case):
-    """FlashAttention's: sums in float32, operands in 16 bits, and each row's Σ P·dP from the stored output."""
+    """Sums are in float32 and operands in 16 bits. Each row's Σ P·dP comes from the stored output."""
     (q, k, v, upstream), scale = (x.float() for x in case.tensors), case.size**-0.5
     k, v = (x.repeat_interleave(case.shared_by, 1) for x in (k, v))
 
@@ -53,19 +53,13 @@ def test_faults_are_caught_in_the_gradient_that_has_them(reference):
         assert all(str(cause).startswith(f"output [{number}]") for cause in result.causes), result
 
 
-def hiding_a_row():
-    visible = torch.rand(24, 24) > 0.3
-    visible[5] = False
-    return visible
-
-
 # Of a query, key, value and bias, each of which may have a gradient.
 CALLS = {
     "one tensor thrice": lambda q, k, v, bias: attend(q, q, q),
     "no batch": lambda q, k, v, bias: attend(q[0], k[0], v[0], scale=0.1),
     "broadcast heads": lambda q, k, v, bias: attend(q, k[:, :1], v[:, :1]),
     "a learnt bias": lambda q, k, v, bias: attend(q, k, v, bias),
-    "a hidden row": lambda q, k, v, bias, visible=hiding_a_row(): attend(q, k, v, visible),
+    "a hidden row": lambda q, k, v, bias: attend(q, k, v, (bias > 0).tril(-1)),
     "changed in place": lambda q, k, v, bias: attend(q[0], k[0], v[0].detach()).mul_(2),
 }
 
