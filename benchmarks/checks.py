@@ -155,8 +155,11 @@ def passes(trial: Trial) -> Iterator[Line | str]:
         yield _cells(
             f"Geometric mean, {outputs} outputs", "", "", "", f"{statistics.geometric_mean(own):.2f}×"
         )
-    tensors = _problem(shape := (64, 64, 64))
-    yield Line.timed("bf16, small", shape, _passing(*tensors), partial(_idiom, *tensors), trial.rounds, 20)
+    for name in ("bf16", "f16", "f32"):
+        tensors = _problem(shape := (64, 64, 64), name)
+        yield Line.timed(
+            f"{name}, small", shape, _passing(*tensors), partial(_idiom, *tensors), trial.rounds, 20
+        )
 
 
 def features(trial: Trial) -> Iterator[Line]:

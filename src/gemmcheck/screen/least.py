@@ -8,7 +8,6 @@ import numpy as np
 
 from gemmcheck.exact.reference import Outer, Reference
 from gemmcheck.formats.catalog import FORMATS, Array, Floats, Format
-from gemmcheck.formats.rounding import round_to
 from gemmcheck.limits.allowance import Sizes, sources
 from gemmcheck.limits.limits import Limits
 from gemmcheck.limits.replay import SAMPLE, Points, Replay
@@ -185,13 +184,13 @@ class Sample:
         return _Gates(self.limits, self.format, ())
 
     def _may_be_narrow(self, found: Array) -> bool:
-        """Whether the output, or its product, may have been rounded to fewer bits."""
-        format, epilogue = self.format, self.limits.epilogue
+        """Whether the output, or its product, may have been rounded to fewer bits. Floats are float32."""
+        format, epilogue = self.format, self.least.epilogue
         narrower = (x for x in _NARROW if format.kind == "float" and x.fraction_bits < format.fraction_bits)
-        if any(np.array_equal(round_to(found, narrow), found) for narrow in narrower):
+        if any(not (found.view(np.uint32) << np.uint32(9 + x.fraction_bits)).any() for x in narrower):
             return True
         if format.bits < 32 or not epilogue.additions or epilogue.linear_end is not epilogue.output:
             return False
-        interval = self.limits.everywhere
+        interval, epilogue = self.limits.everywhere, self.limits.epilogue
         products = np.abs(interval.centre - epilogue.apply(np.zeros(interval.centre.shape)))
         return bool(np.mean(4 * interval.radius < _NARROW[1].unit_roundoff * products) < 0.25)
