@@ -129,16 +129,6 @@ def refuse_dropout(chance: float) -> None:
         raise InputError("attention with dropout is random, so it has no one expected value")
 
 
-def attention(
-    s: Steps,
-    query: Node,
-    key: Node,
-    value: Node,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Node:
+def attention(s: Steps, **arguments: Any) -> Node:
     """scaled_dot_product_attention."""
-    return Attention.of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa).output(s)
+    return Attention.of(**arguments).output(s)

@@ -19,10 +19,10 @@ from gemmcheck.operation.source import Source
 from gemmcheck.pytorch.choices import Choice
 from gemmcheck.pytorch.dispatch import Dispatcher
 from gemmcheck.pytorch.memory import Tensor, kept_copy
-from gemmcheck.pytorch.products import attention
+from gemmcheck.pytorch.products import Attention, attention
 
 _SEEING_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist, torch.Tensor.__dlpack__)
-_ATTENTION_ARGUMENTS = [*inspect.signature(attention).parameters][1:]
+_ATTENTION_ARGUMENTS = [*inspect.signature(Attention.of).parameters]
 _SHOWING = (torch.Tensor.__repr__, torch.Tensor.__format__)
 
 
