@@ -3,11 +3,14 @@
 import pytest
 
 import gemmcheck
+from gemmcheck.judge.screened import ScreenedJudge
 from tests.gpu.box import summary
+from tests.resident.pretending import assert_alike, counted_gpu, on_host, pretended_gpu, stayed
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 functional = torch.nn.functional
 attention = pytest.importorskip("torch.nn.attention")
+cases = pytest.importorskip("tests.resident.cases")
 
 
 def operands(box):
@@ -67,3 +70,21 @@ def test_attention(box, record_property, backend):
     for name, result in results.items():
         record_property(name, summary(result))
     assert [result.verdict for result in results.values()] == ["expected", "likely_bug"], results
+
+
+@pytest.mark.parametrize("name", cases.NAMES)
+def test_the_exact_path_passes_on_the_device_as_on_the_host(box, record_property, monkeypatch, name):
+    if (format := cases.NEEDS.get(name)) and format not in box.device.formats:
+        pytest.skip(f"{box.device.key} has no {format}")
+    sides = (max(side, 160) for side in box.scale.gemm)  # so that a sample of rows is a small part
+    case, hw = getattr(cases.Maker(box.place, *sides), name)(), box.device.key
+    gpu = (counted_gpu if box.site.is_gpu else pretended_gpu)(monkeypatch)
+    monkeypatch.setattr(ScreenedJudge, "passes", lambda *_: False)
+    with torch.device("meta"):  # so that a tensor that is not made beside the others is an error
+        result = case.checker(hw).check(case.d)
+    record_property("result", summary(result) | {"elements_to_host": gpu.crossed})
+    assert stayed(result), result
+    assert gpu.copied < case.d.numel() / 2
+    (wanted,) = on_host(case, case.d, hw=hw)
+    case.d.zero_()
+    assert_alike(result, wanted)

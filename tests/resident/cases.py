@@ -167,3 +167,4 @@ class Maker:
 
 
 NAMES = [name for name in vars(Maker) if not name.startswith("_")]
+NEEDS = {"tf32": "tf32"} | dict.fromkeys(("fp8", "fp8_fast", "block_scaled", "traced_fp8"), "e4m3")

@@ -1,4 +1,4 @@
-"""What no screen passes stays on the device too, and gets the host's result."""
+"""What no screen passes stays on the device too, and gets the host's result. tests/gpu/ has the passes."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from gemmcheck.limits.compare import compare, sharpness_of
 from gemmcheck.limits.limits import Interval
 from gemmcheck.operation.softmax import share_radii
 from gemmcheck.resident.places import beside
-from gemmcheck.screen import placement
+from tests.resident.pretending import assert_alike, on_host, stayed
 
 torch = pytest.importorskip("torch")
 cases = pytest.importorskip("tests.resident.cases")
@@ -27,34 +27,6 @@ SMALL = cases.Maker("cpu", 96, 80, 256)
 def unscreened(gpu, monkeypatch):
     monkeypatch.setattr(ScreenedJudge, "passes", lambda *_: False)
     return gpu
-
-
-def on_host(case, *outputs):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(placement, "DEVICE_TYPES", set())
-        checker = case.checker("sm_90")
-        return [checker.check(d) for d in outputs]
-
-
-def stayed(result):
-    """Only a pass on a device has ratios that are yet to be fetched."""
-    return "metrics" in vars(result) and "ratios" not in vars(result)
-
-
-def assert_alike(found, wanted):
-    assert replace(found, metrics={}) == replace(wanted, metrics={})
-    assert found.metrics == pytest.approx(wanted.metrics, rel=1e-5)
-    assert type(found.ratios) is np.ndarray
-    np.testing.assert_allclose(found.ratios, wanted.ratios, 1e-5, 1e-6)
-
-
-@pytest.mark.parametrize("name", cases.NAMES)
-def test_a_pass_is_the_devices(name, unscreened):
-    case = getattr(SMALL, name)()
-    with torch.device("meta"):  # so that a tensor that is not made beside the others is an error
-        result = case.checker().check(case.d)
-    assert stayed(result)
-    assert_alike(result, *on_host(case, case.d))
 
 
 @pytest.mark.parametrize("name", ["zero_points", "gated", "traced_fp8", "attention"])

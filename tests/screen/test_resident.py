@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import gemmcheck
+from gemmcheck.judge import on_device
 from gemmcheck.judge.deferred import DeferredPass
+from gemmcheck.judge.screened import ScreenedJudge
 from gemmcheck.operation.functions import FUNCTIONS
 from gemmcheck.screen import certified, multiplying, placement
 from gemmcheck.screen.epilogues import ON_DEVICE
@@ -107,6 +109,32 @@ def test_a_pass_stays_on_the_device_and_a_failure_is_the_hosts(name, gpu, monkey
     host = gemmcheck.Checker(a, b, "sm_90", **keywords)
     assert not (failure := host.check(wrong))
     assert results == [*[host.check(d)] * 2, failure, failure]
+
+
+def scaled_both_ways():
+    (a, b, _, _), scales = dense(), {"a_scale": normal(M, 1).float(), "b_scale": normal(1, N).float()}
+    return a, b, ((a.float() @ b.float()) * scales["a_scale"] * scales["b_scale"]).bfloat16(), scales
+
+
+@pytest.mark.parametrize("make", [with_addends, block_scaled, scaled_both_ways])
+def test_large_terms_stay_too(make, gpu, monkeypatch):
+    monkeypatch.setattr(on_device, "_LARGE_TERM", M)
+    a, b, d, keywords = make()
+    judge = ScreenedJudge(a, b, None, keywords)
+    assert judge.passes(d, {})
+    assert gpu.crossed < d.numel() / 2
+    assert not gpu.copied
+    assert not judge.passes(d.roll(1), {})
+
+
+def test_large_terms_go_to_the_host_if_there_is_no_room(gpu, monkeypatch):
+    def full(*_):
+        raise torch.cuda.OutOfMemoryError
+
+    a, b, d, keywords = with_addends()
+    monkeypatch.setattr(on_device, "_LARGE_TERM", M)
+    monkeypatch.setattr("gemmcheck.resident.storage.converted", full)
+    assert ScreenedJudge(a, b, None, keywords).passes(d, {})
 
 
 def test_hw_defaults_to_the_tensors_device(gpu):

@@ -1,5 +1,6 @@
 """The exact path on the GPU that holds the tensors. It only passes outputs: the host decides all others."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,15 +15,15 @@ from gemmcheck.judge.saved.keeping import keeping
 from gemmcheck.judge.stated import StatedJudge, judge_of
 from gemmcheck.operation.grouping import gemms_of
 from gemmcheck.operation.outputs import as_outputs
-from gemmcheck.operation.terms import Tensor
+from gemmcheck.operation.terms import TERMS, Tensor
 from gemmcheck.resident.places import is_on_device, working_beside
 from gemmcheck.screen.placement import is_resident, out_of_memory
 
 _Found = TypeVar("_Found")
 PIECES = 2**23, 2**18  # elements at a time: to fill a device, and for one that has little memory free
-LEFT_TO_HOST: tuple[type[Exception], ...] = (
-    Exception,
-)  # a build may lack any operator; bad input is said there
+_LARGE_TERM = 2**16  # elements; fewer are sooner copied than worked on where they are
+# A build of PyTorch may lack any operator, and the host says what is wrong with bad input.
+LEFT_TO_HOST: tuple[type[Exception], ...] = (Exception,)
 
 
 def worked_out(tensors: Any, work: Callable[[], _Found]) -> _Found | None:
@@ -66,6 +67,18 @@ def shared_place(*values: Any) -> Tensor | None:
     each = [x for value in values for x in (value if isinstance(value, list | tuple) else [value])]
     devices = {x.tensor.device if is_on_device(x) else x.device if is_resident(x) else None for x in each}
     return each[0] if len(devices) == 1 and None not in devices else None
+
+
+def large_terms(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those terms on A's device that are large, or whose product is, as arrays that stay there."""
+    sizes = {
+        name: x.numel()
+        for name, x in given.items()
+        if name in TERMS and is_resident(x) and x.device == given["a"].device
+    }
+    factors = [name for name in sizes if TERMS[name].role in ("factor", "scale") and sizes[name] > 1]
+    joined = math.prod(sizes[name] for name in factors)
+    return {x: resident(given[x]) for x in sizes if (joined if x in factors else sizes[x]) > _LARGE_TERM}
 
 
 class ResidentJudge:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gemmcheck.blas import each_product, serial_blas
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import Array, Format, format_of, stored_format
 from gemmcheck.judge.deferred import DeferredPass
-from gemmcheck.judge.on_device import ResidentJudge, shared_place
+from gemmcheck.judge.on_device import ResidentJudge, large_terms, shared_place
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import StatedCase, keeping, with_copies
 from gemmcheck.judge.stated import StatedJudge, judge_of
@@ -171,9 +173,16 @@ class ScreenedJudge:
 
     @cached_property
     def _gemms(self) -> Gemms:
-        """If the operands are on a GPU, zeros stand in for them."""
-        blanks = {name: blank_like(self._given[name]) for name in "ab"} if self._is_resident else {}
-        return gemms_of(**self._given | blanks)
+        """If the operands are on a GPU, zeros stand in for them, and large terms stay if there is room."""
+        if not self._is_resident:
+            return gemms_of(**self._given)
+        given = self._given | {name: blank_like(self._given[name]) for name in "ab"}
+        if large := large_terms(self._given):
+            with suppress(*out_of_memory()), np.errstate(all="ignore"):
+                gemms = gemms_of(**given | large)
+                if all(part.operation for gemm in gemms.values() for part in gemm.parts):  # which takes room
+                    return gemms
+        return gemms_of(**given)
 
     @cached_property
     def _exact(self) -> StatedJudge:

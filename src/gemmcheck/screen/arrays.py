@@ -16,6 +16,7 @@ from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.formats.decoding import rules_of
 from gemmcheck.jit import in_threads
 from gemmcheck.operation.terms import Tensor
+from gemmcheck.resident.places import is_on_device
 from gemmcheck.screen import loops
 
 _Item = TypeVar("_Item")
@@ -51,6 +52,8 @@ def all_to_host(*tensors: Tensor) -> list[Array]:
 
 def beside(x: Tensor, values: Array) -> Tensor:
     """The values, on the device of `x`. The copy does not wait for the device's earlier work."""
+    if is_on_device(values):
+        return values.tensor  # type: ignore[attr-defined]
     return (
         values if is_on_host(x) else namespace(x).from_numpy(np.array(values)).to(x.device, non_blocking=True)
     )
