@@ -59,7 +59,7 @@ def assert_declarable(a, b, d, kind, *words):
 @pytest.mark.parametrize(
     ("kernel", "dtype", "signs", "words"),
     [
-        (fast_fp8, E4M3, "one", ("never promoted", "each of 3 partial sums", 'compute="fp8_fast"')),
+        (fast_fp8, E4M3, "one", ("promoted every 768", "3 partial sums", 'compute="fp8_fast"')),
         (f16_accumulators, F16, "both", ("accumulator was f16", "each of 5 partial", 'accumulator="f16"')),
         (f16_accumulators, F16, "one", ("accumulator was f16", "each of 5 partial", 'accumulator="f16"')),
         (f16_atomics, F16, "both", ("partial sums were rounded to f16", 'reduction="f16"')),
@@ -118,3 +118,10 @@ def test_a_gross_fault_is_not_replayed_again(dtype, monkeypatch):
     a, b = operands("both", dtype, k=256)
     d = product(a[:, :-32], b[:-32]).astype(BF16 if dtype is E4M3 else dtype)
     assert_named(check(a, b, d), "k_range", "224-255")
+
+
+def test_a_shortfall_of_positive_16_bit_inputs_is_no_short_accumulator():
+    rng = np.random.default_rng(0)
+    a, b = (rng.random(shape).astype(BF16) for shape in ((16, 4096), (4096, 32)))
+    d = product(a, b) - product(a[:, 1024:1032], b[1024:1032])
+    assert check(a, b, d.astype(BF16)).verdict == "likely_bug"

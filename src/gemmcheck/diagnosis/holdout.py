@@ -127,17 +127,20 @@ class Holdout:
         return best
 
     def _finalists(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
-        passed = []
         # A few elements that are left over from another fault have no arithmetic of their own.
         left_over = self._region.count < min(_SMALL_REGION, self._failure.comparison.mismatches)
-        for hypothesis in hypotheses:
-            if hypothesis.fitted and len(self._held_out) < 2:
-                continue
-            if left_over and hypothesis.verdict == "suspicious":
-                continue
-            score = _scored(hypothesis, [self._screen])
-            if score.reproduced.mean() >= 0.5 and (score.bits.sum() > 0 or hypothesis.fingerprint):
-                passed.append((hypothesis, score.bits.sum()))
+        tried = [
+            (x, x.predict(self._screen))
+            for x in hypotheses
+            if not (x.fitted and len(self._held_out) < 2) and not (left_over and x.verdict == "suspicious")
+        ]
+        if not tried:
+            return []
+        reproduced, gains, _ = _compared(
+            np.stack([predicted for _, predicted in tried], axis=1), self._screen
+        )
+        rows = zip(tried, reproduced.mean(axis=1), gains.sum(axis=1), strict=True)
+        passed = [(x, bits) for (x, _), share, bits in rows if share >= 0.5 and (bits > 0 or x.fingerprint)]
         # One that rests on a fingerprint gains no bits, and would lose its place to any lucky guess.
         ranking = np.argsort([-np.inf if x.fingerprint else -bits for x, bits in passed], kind="stable")
         return [passed[index][0] for index in sorted(ranking[:_FINALISTS])]
@@ -310,8 +313,15 @@ def _scored(hypothesis: Hypothesis, samples: Sequence[Sample]) -> _Score:
 
 
 def _judged(hypothesis: Hypothesis, sample: Sample) -> tuple[Array, ...]:
-    format, d = sample.failure.format, sample.d
     predicted = hypothesis.predict(sample) if len(sample) else np.empty((3, 0))
+    places = np.ravel_multi_index(sample.points, sample.failure.d.shape)
+    identity = sample.d + 1j * sample.centre
+    return places, *_compared(predicted, sample), identity, sample.sums, predicted[1] - sample.centre
+
+
+def _compared(predicted: Floats, sample: Sample) -> tuple[Array, Floats, Array]:
+    """A score's `reproduced`, `bits` and `exact`, for one prediction or for [3, hypotheses, elements]."""
+    format, d = sample.failure.format, sample.d
     rounded = np.where(np.isfinite(predicted), round_to(predicted, format), predicted)
     low, high = np.fmin.reduce(rounded), np.fmax.reduce(rounded)
     if format.rounding == "stochastic":
@@ -324,13 +334,4 @@ def _judged(hypothesis: Hypothesis, sample: Sample) -> tuple[Array, ...]:
     is_correct = (d == sample.correct) | (np.isnan(d) & np.isnan(sample.correct))
     surprising = foreseen & ~is_correct & ~np.isnan(sample.centre)
     bits = np.where(np.isfinite(bits), bits, np.where(surprising, _NON_FINITE_BITS, 0.0))
-    places = np.ravel_multi_index(sample.points, sample.failure.d.shape)
-    return (
-        places,
-        reproduced,
-        bits,
-        foreseen,
-        d + 1j * sample.centre,
-        sample.sums,
-        predicted[1] - sample.centre,
-    )
+    return reproduced, bits, foreseen

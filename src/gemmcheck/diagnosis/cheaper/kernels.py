@@ -71,24 +71,24 @@ class Kernel:
             own["reduction"] = self.merge.format.name
         return own
 
-    def claim(self, with_order: bool) -> str:
+    def claim(self, k: int, with_order: bool) -> str:
         """What it does that was not declared."""
-        instruction, lanes = self.instruction, self.order.lanes
+        instruction, order = self.instruction, self.order if with_order else CHAIN
         unit, claims = instruction.unit, []
+        sums = f"{order.lanes} partial sums" if with_order else "partial sums"
+        within = f", within each of {sums}" if order.lanes > 1 and not self.merge else ""
         if instruction.rounding and "compute" in instruction.keywords:
             verb = "truncated" if instruction.rounding == "toward_zero" else "rounded"
             claims.append(f"A and B were {verb} to {instruction.keywords['compute']}")
         elif unit and "accumulator" in instruction.keywords:
-            claims.append(f"the accumulator was {unit.accumulator.name}")
+            claims.append(f"the accumulator was {unit.accumulator.name}{within}")
         elif unit and instruction.keywords:
-            claims.append(
-                f"the accumulator kept {unit.result_bits} fraction bits, and was never promoted to f32"
-            )
-        sums = f"{lanes} partial sums" if with_order else "partial sums"
+            when = f"never promoted to f32{within}" if with_order else "promoted to f32 seldom or never"
+            if within and order.lanes * order.group >= k:  # the two give the same bits
+                when = f"promoted every {order.group} to f32, or k was split into {sums}"
+            claims.append(f"the accumulator kept {unit.result_bits} fraction bits, and was {when}")
         if self.merge and (with_order or "reduction" in self.keywords):
             claims.append(f"{sums}, or their total, were kept in {self.merge.format.name}")
-        elif with_order and lanes > 1 and not instruction.rounding:
-            return f"{claims[0]}, within each of {sums}"
         return "; ".join(claims)
 
 

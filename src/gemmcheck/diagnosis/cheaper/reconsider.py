@@ -20,6 +20,7 @@ Rejudge = Callable[..., list[Cause]]  # the output's causes, given further keywo
 
 _SETTLED = "input_precision", "output_rounding", "approximation", "non_finite"
 _UNNAMED = "unexplained", "region"
+_ONE_SIGNED = 4  # times the products' norm, which few running sums of both signs reach
 
 
 def reconsidered(
@@ -57,13 +58,17 @@ def _may_be_cheaper(failure: Failure, causes: list[Cause]) -> bool:
     coarsest = FORMATS["bf16" if any(x.name == "bf16" for x in formats) else "f16"]
     error, uncertainty = worst.residual
     is_beyond = np.abs(error) - uncertainty > 2 * reach_of(coarsest, worst.sizes)
-    return bool(np.isfinite(worst.d).all() and not is_beyond.any())
+    if is_beyond.any() or not np.isfinite(worst.d).all():
+        return False
+    # Sums that cancel leave a bias nothing to pass for but a factor.
+    is_named = any(x.verdict == "likely_bug" and x.kind not in (*_UNNAMED, "scale") for x in causes)
+    return not is_named or bool((worst.sizes.running() > _ONE_SIGNED * worst.sizes.spread).any())
 
 
 def _marked(failure: Failure, match: Match, causes: list[Cause], remaining: list[Cause]) -> list[Cause]:
     """`remaining` is what the kernel's declaration leaves. A single value counts only if that is no fault."""
     kernel, place = match.kernel, throughout(failure)
-    claim, advice = kernel.claim(with_order=match.strength == "bits"), _advice(kernel.keywords)
+    claim, advice = kernel.claim(failure.operation.k, match.strength == "bits"), _advice(kernel.keywords)
     faults = [x for x in remaining if x.verdict != "unknown"]
     if match.strength == "either":
         bugs = [x for x in causes if x.verdict == "likely_bug" and x.kind not in _UNNAMED]

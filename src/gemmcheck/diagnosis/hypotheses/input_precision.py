@@ -67,7 +67,7 @@ def quantised(clues: Clues) -> Iterator[Hypothesis]:
         choices = list(either_side(cast, reading))
         for (names, sharp), (_, loose) in zip(choices, either_side(cast, reading, short), strict=True):
             advice = _declaring(name) if names == choices[-1][0] else ""
-            predict = partial(_loose_if, cache(partial(_tracks, clues.close, sharp)), loose, sharp)
+            predict = if_tracked(clues, sharp, loose, sharp)
             yield _cheaper(f"{was(names)} rounded to {name}", predict, advice=advice)
 
 
@@ -92,6 +92,11 @@ def single_for_double(clues: Clues) -> Iterator[Hypothesis]:
             cheap=True,
             fingerprint=_all_single,
         )
+
+
+def if_tracked(clues: Clues, trend: _Predict, loose: _Predict, otherwise: _Predict) -> _Predict:
+    """`loose` if the clues' errors rise and fall with those of `trend`."""
+    return partial(_loose_if, cache(partial(_tracks, clues.close, trend)), loose, otherwise)
 
 
 def _loose_if(tracks: Callable[[], bool], loose: _Predict, sharp: _Predict, sample: Sample) -> Prediction:

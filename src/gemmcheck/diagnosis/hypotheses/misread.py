@@ -83,12 +83,14 @@ def _reshuffled(layout: WeightLayout, shuffled: bool, side: Side, sample: Sample
     values = side.whole.values
     height = values.shape[1] if layout.interleaves else math.prod(layout.rows)
     tile, row = np.divmod(side.lines(sample), height)
-    (batches, tiles), which = np.unique([sample.points[0], tile], axis=1, return_inverse=True)
-    plain = values[batches[:, None], tiles[:, None] * height + np.arange(height)]
+    pairs = [*zip(sample.points[0].tolist(), tile.tolist(), strict=True)]
+    tiles = [*dict.fromkeys(pairs)]
+    views = [values[batch, first * height : (first + 1) * height] for batch, first in tiles]
+    plain = views[0][None] if len(views) == 1 else np.stack(views)
     read = (
         swizzle(plain, layout).reshape(plain.shape) if shuffled else unswizzle(plain, layout, 0, plain.shape)
     )
-    return side.holding(read[which, row], sample)
+    return side.holding(read[[*map(tiles.index, pairs)], row], sample)
 
 
 def _commuted(sample: Sample) -> Array:

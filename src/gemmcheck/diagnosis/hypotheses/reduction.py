@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from gemmcheck.diagnosis.hypotheses.input_precision import if_tracked
 from gemmcheck.diagnosis.hypotheses.k_range import TILES, dealt
 from gemmcheck.diagnosis.hypothesis import Clues, Hypothesis
 from gemmcheck.diagnosis.sample import Prediction, Sample
@@ -40,6 +41,7 @@ _MANY = 4096  # elements
 _PROMISING = 0.5  # bits an element
 _TO_THE_BIT = 0.85  # the share of elements that a truncating replay must hit; a flip spoils a few
 _FLIPS = 3  # ulps by which a replay may miss, since the kernel's own noise can tip a rounding the other way
+_TRUNCATING = 2  # times what rounding errs by
 BLUR = 12  # roundoffs: 5 standard deviations of 32 parts and their totals, each rounded
 _cheaper = partial(Hypothesis, "reduction_precision", verdict="suspicious")
 
@@ -48,6 +50,8 @@ def partial_sums(clues: Clues) -> Iterator[Hypothesis]:
     """Split-k with any number of splits, cut in any of the usual ways; and narrow accumulators."""
     sample, width, k = clues.close, clues.failure.width, clues.failure.operation.k
     if k < 2 or not np.isfinite(sample.residual[0]).any() or _are_strays(clues):
+        return
+    if _are_beyond(clues, FORMATS["bf16"], _TRUNCATING):
         return
     products = sample.products()
     prefix, strided = prefix_sums(products), _Strided(sample, products)
@@ -81,10 +85,12 @@ def _library_split(clues: Clues) -> Iterator[Hypothesis]:
 
     Few elements cannot prove that. But a correct kernel gives them, so they are no sign of a bug either.
     """
-    failure, suspects, sizes = clues.failure, clues.close.points, clues.close.sizes
-    if failure.format.bits != 16 or failure.format not in _narrower(clues):
-        return
-    if np.mean(np.abs(clues.close.residual[0]) > reach_of(failure.format, sizes)) > 0.5:
+    failure, suspects = clues.failure, clues.close.points
+    if (
+        failure.format.bits != 16
+        or failure.format not in _narrower(clues)
+        or _are_beyond(clues, failure.format)
+    ):
         return
     merges = merges_in(failure.format, failure.epilogue)
     if found := split_that_gives(failure.limits, failure.d, failure.format, suspects, merges, fewest=2):
@@ -93,6 +99,12 @@ def _library_split(clues: Clues) -> Iterator[Hypothesis]:
         yield (named := _split(merge, None, runs, len(merges) * len(contiguous_partitions(k, 2, k))))
         claim = f"partial sums may have been rounded to {merge.format.name}: a split-k gives the same values"
         yield replace(named, claim=claim, fitted=False, everywhere=True, fingerprint=lambda _: True)
+
+
+def _are_beyond(clues: Clues, format: Format, times: float = 1) -> bool:
+    """Whether most errors are larger than so many times the format's reach."""
+    sample = clues.close
+    return bool(np.mean(np.abs(sample.residual[0]) > times * reach_of(format, sample.sizes)) > 0.5)
 
 
 def reach_of(format: Format, sizes: Sizes) -> Floats:
@@ -127,7 +139,10 @@ def short_accumulators(clues: Clues) -> Iterator[Hypothesis]:
             continue
         promoted = f"promoted every {unit.promote_every}" if unit.promote_every else "never promoted"
         claim = f"the accumulator kept 13 fraction bits, and was {promoted} to f32"
-        yield _cheaper(claim, partial(_on, unit))
+        predict = partial(_on, unit)
+        # No known unit is so short for 16-bit inputs, so a shortfall of the right size is not enough there.
+        is_usual = max(format.bits for format in formats) <= 8
+        yield _cheaper(claim, predict if is_usual else if_tracked(clues, predict, predict, _unchanged))
 
 
 def unknown_order(clues: Clues) -> Iterator[Hypothesis]:
@@ -235,6 +250,10 @@ def _on(unit: UnitModel, sample: Sample) -> Prediction:
     sums = on_unit(accumulate_pairs, sample.a, sample.b, unit, compute_mode(None)).astype(np.float64)
     noise = unit.product_cut * math.sqrt(min(unit.chain or math.inf, sample.sizes.k)) * sample.sizes.running()
     return sample.finished(sums, sample.error + 0.1 * np.abs(sums - sample.sums) + noise)
+
+
+def _unchanged(sample: Sample) -> Prediction:
+    return sample.finished(sample.sums)
 
 
 def _blurred(format: Format, sample: Sample) -> Prediction:
