@@ -3,6 +3,7 @@
 import pytest
 
 import gemmcheck
+from tests.gpu.attending import Attending
 from tests.pytorch.references import BF16, F, assert_names, normal, torch
 
 
@@ -36,3 +37,33 @@ def test_the_fused_gelu_has_the_tanh_form(as_if_on_a_gpu):
     checker = as_if_on_a_gpu(lambda: torch._addmm_activation(c, a, b, use_gelu=True))
     assert checker.check(F.gelu(sums, approximate="tanh").float())
     assert_names(checker.check(F.gelu(sums).float()), "erf form of GELU was applied", verdict="suspicious")
+
+
+def tf32(x):
+    return ((x.contiguous().view(torch.int32) + (1 << 12)) & -(1 << 13)).view(torch.float32)
+
+
+def in_three_parts(a, b):
+    """As a matrix unit does it: eight products at a time, and each sum is truncated."""
+    (a_high, a_low), (b_high, b_low), total = *((tf32(x), tf32(x - tf32(x))) for x in (a, b)), 0
+    for start in range(0, a.shape[-1], 8):
+        for x, y in ((a_low, b_high), (a_high, b_low), (a_high, b_high)):
+            total += x[..., start : start + 8].double() @ y[..., start : start + 8, :].double()
+            total = (total.view(torch.int64) & -(1 << 29)).view(torch.float64)
+    return total.float()
+
+
+def test_fused_float32_attention_may_multiply_in_three_parts_but_not_in_one(as_if_on_a_gpu):
+    short, long = (Attending(8, keys, dtype=torch.float32, mean=2, size=16) for keys in (64, 16384))
+
+    def kernel(multiply, q, k, v):
+        return multiply((multiply(q, k.mT) / 4).softmax(-1), v)
+
+    sides = long.tensors[:3]  # so many keys take the truncations past the limits of float32
+    assert as_if_on_a_gpu(lambda: long.fused(*sides)).check(kernel(in_three_parts, *sides))
+    sides = short.tensors[:3]
+    assert not as_if_on_a_gpu(lambda: short.fused(*sides)).check(
+        kernel(lambda a, b: tf32(a) @ tf32(b), *sides)
+    )
+    halves = [x.to(BF16) for x in sides]
+    assert as_if_on_a_gpu(lambda: short.fused(*(x.float() for x in halves))).check(short.fused(*halves))

@@ -21,7 +21,7 @@ from gemmcheck.operation.plain_moves import Add
 from gemmcheck.operation.precision import held, held_in, matmul, summed
 from gemmcheck.operation.source import Source
 from gemmcheck.pytorch.memory import Tensor
-from gemmcheck.pytorch.products import Attention, half_behind, product
+from gemmcheck.pytorch.products import Attention, half_behind, over_tokens, product
 from gemmcheck.pytorch.recorder import Recorder
 from gemmcheck.pytorch.rules import Steps, sum_along
 from gemmcheck.pytorch.schemas import format_of_dtype
@@ -139,7 +139,7 @@ def gradients(
             ]
             whole: Node = reduce(lambda x, y: summed([x, y], in_place, own.source), map(rounded, parts))
         else:
-            whole = product(own, a, b)
+            whole = over_tokens(own, a, b)
         found.append(_gathered(own, whole, given.shape, format, in_place))
     return (*found, _gathered(named, of_scores, call.mask.shape, format)) if call.mask else (*found,)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gemmcheck.errors import InputError
 from gemmcheck.formats.catalog import FORMATS, Format
+from gemmcheck.matrix_units.compute import compute_fits
 from gemmcheck.operation.graph import Constant, Node, is_step
 from gemmcheck.operation.moves import (
     broadcast,
@@ -29,9 +30,19 @@ def product(s: Steps, a: Node, b: Node, compute: str | None = None) -> Node:
     left = reshaped(broadcast(a, (*batches, m, k)), (math.prod(batches), m, k))
     right = reshaped(broadcast(transposed(b), (*batches, n, k)), (math.prod(batches), n, k))
     node = matmul(left, right, compute, s.source)
+    if not compute_fits(compute, *(format.name for format in node.formats)):
+        node = replace(node, compute=None)
     if s.is_whole and node.formats[0].kind != "integer":  # however wide they are, their sum is exact
         node = replace(node, formats=(FORMATS["i8"],) * 2)
     return reshaped(with_shared_errors(node), (*batches, m, n))
+
+
+def over_tokens(s: Steps, a: Node, b: Node) -> Node:
+    """Fused GPU kernels multiply float32 in three parts, on a unit whose truncation adds up over long sums.
+
+    The scores are short sums. They keep float32's limits, so that plain tf32 is still caught.
+    """
+    return product(s, a, b, "tf32x3" if s.tensors[0].is_cuda else None)
 
 
 def half_behind(node: Node) -> Format | None:
@@ -97,7 +108,8 @@ class Attention:
             return transposed(reshaped(mask, (1, 1)[len(mask.shape) :] + mask.shape)) if turned else mask
 
         (query, key, _), (least, most) = self.sides, self.band
-        scores = product(s.named("Q·Kᵀ"), *((key, transposed(query)) if turned else (query, transposed(key))))
+        left, right = (key, query) if turned else (query, key)
+        scores = product(s.named("Q·Kᵀ"), left, transposed(right))
         scores = s.named("the scale")("multiply", scores, self.factor)
         if least > -math.inf or most < math.inf:
             # Every row is a window on one line, so the mask takes no memory.
@@ -114,7 +126,7 @@ class Attention:
         return s.named("the softmax")("softmax", self.scores(s), parameters=(0.0,))
 
     def output(self, s: Steps) -> Node:
-        return product(s.named("P·V"), self.shares(s), self.sides[2])
+        return over_tokens(s.named("P·V"), self.shares(s), self.sides[2])
 
     def logsumexp(self, s: Steps) -> Node:
         """As a column. Kernels differ in what they give for a row that is hidden whole."""

@@ -10,8 +10,8 @@ _CONVERSIONS = {"tf32": "tf32", "bf16": "tf32x1"}  # by the value of fp32_precis
 def allowed_arithmetic(dtype: Any, device_type: str, is_attention: bool = False) -> dict[str, str]:
     """As keywords, for inputs of this dtype."""
     on_gpu, cuda = device_type == "cuda", torch.backends.cuda.matmul
-    if on_gpu and is_attention:  # fused kernels heed no switch, and multiply f32 in three tf32 parts
-        return {"compute": "tf32x3"} if dtype == torch.float32 else {}
+    if on_gpu and is_attention:  # fused kernels heed no switch
+        return {}
     if dtype == torch.float32:
         precision = (cuda if on_gpu else torch.backends.mkldnn.matmul).fp32_precision
         return {"compute": _CONVERSIONS[precision]} if precision in _CONVERSIONS else {}
