@@ -86,6 +86,14 @@ class Maker:
         d = self._product((a.float() * scales.repeat_interleave(128, 1)), b.float())
         return Case(d.bfloat16(), a, b, {"a_scale": scales, "activation": None})
 
+    def mxfp4(self):
+        codes = [(40 * x.float() + 128).clamp(0, 255).to(torch.uint8) for x in self._operands()]
+        a, b = codes[0][:, : self.k // 2].contiguous(), codes[1].T[:, : self.k // 2].contiguous().T
+        scales = (self._normal(self.m, self.k // 32) + 127).to(torch.uint8)
+        a, b = (x.view(torch.float4_e2m1fn_x2) for x in (a, b))
+        d = torch.from_numpy(gemmcheck.reference(a, b, a_scale=scales)).to(self.place).bfloat16()
+        return Case(d, a, b, {"a_scale": scales})
+
     def half_sums(self):
         a, b = self._operands(torch.float16)
         d = sum(self._product(x, y) for x, y in zip(a.chunk(4, 1), b.chunk(4), strict=True))

@@ -17,7 +17,7 @@ from gemmcheck.operation.grouping import gemms_of
 from gemmcheck.operation.outputs import as_outputs
 from gemmcheck.operation.terms import TERMS, Tensor
 from gemmcheck.resident.places import is_on_device, working_beside
-from gemmcheck.screen.placement import is_resident, out_of_memory
+from gemmcheck.screen.placement import is_on_gpu, out_of_memory, resident
 
 _Found = TypeVar("_Found")
 PIECES = 2**23, 2**18  # elements at a time: to fill a device, and for one that has little memory free
@@ -53,19 +53,10 @@ def passed(tensors: Any, judge: Callable[[], Result]) -> Result | None:
     return keeping(deferred, result.case) if hasattr(result, "case") else deferred
 
 
-def resident(x: Any) -> Any:
-    """A GPU's tensor as an array that shares its memory, and so each in a list. Anything else is itself."""
-    from gemmcheck.resident.array import Resident  # which needs PyTorch
-
-    if type(x) in (list, tuple):
-        return type(x)(map(resident, x))
-    return Resident.of(x) if is_resident(x) else x
-
-
 def shared_place(*values: Any) -> Tensor | None:
     """The first of these tensors or arrays, or lists of them, if all are on one GPU."""
     each = [x for value in values for x in (value if isinstance(value, list | tuple) else [value])]
-    devices = {x.tensor.device if is_on_device(x) else x.device if is_resident(x) else None for x in each}
+    devices = {x.tensor.device if is_on_device(x) else x.device if is_on_gpu(x) else None for x in each}
     return each[0] if len(devices) == 1 and None not in devices else None
 
 
@@ -74,7 +65,7 @@ def large_terms(given: Mapping[str, Any]) -> dict[str, Any]:
     sizes = {
         name: x.numel()
         for name, x in given.items()
-        if name in TERMS and is_resident(x) and x.device == given["a"].device
+        if name in TERMS and is_on_gpu(x) and x.device == given["a"].device
     }
     factors = [name for name in sizes if TERMS[name].role in ("factor", "scale") and sizes[name] > 1]
     joined = math.prod(sizes[name] for name in factors)

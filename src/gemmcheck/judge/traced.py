@@ -14,7 +14,7 @@ from gemmcheck.formats.arrays import as_array
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.judge.graph_case import GraphCase
 from gemmcheck.judge.graph_judge import Expected, GraphJudge
-from gemmcheck.judge.on_device import passed, resident, worked_out
+from gemmcheck.judge.on_device import passed, worked_out
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import with_copies
 from gemmcheck.operation.function import Bounds
@@ -22,7 +22,7 @@ from gemmcheck.operation.graph import Matmul, walk
 from gemmcheck.pytorch.choices import Choice
 from gemmcheck.pytorch.tracer import Recording, named_tensors, trace
 from gemmcheck.resident.places import array_of, beside, is_on_device
-from gemmcheck.screen.placement import device_of, hw_at
+from gemmcheck.screen.placement import device_of, hw_at, resident
 
 _Open = dict[int, tuple[Choice, Bounds]]  # choices by their number, with the bounds that they are made from
 

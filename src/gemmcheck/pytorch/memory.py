@@ -14,12 +14,10 @@ from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Constant, Move, Node, Shape
 from gemmcheck.operation.moves import constant, reshaped, sliced
 from gemmcheck.operation.source import Source
-from gemmcheck.resident.array import Resident
 from gemmcheck.resident.places import array_of, strided
-from gemmcheck.screen import placement
+from gemmcheck.screen.placement import clone_beside, is_on_gpu, resident
 
 Tensor = Any
-_OTHER_TYPES = torch.bool, torch.int16, torch.int64, torch.float64
 
 
 @dataclass(frozen=True)
@@ -140,17 +138,10 @@ def kept_copy(tensor: Tensor) -> Array:
         return copy_of(tensor)
     shape, steps = tensor.shape, tensor.stride()
     if extent := padded_extent(shape, steps):
-        clone = placement.clone_beside(tensor.as_strided((extent,), (1,)))
-        return copy_of(tensor) if clone is None else array_of(Resident.of(clone.as_strided(shape, steps)))
-    clone = placement.clone_beside(tensor[tuple(slice(None) if step else slice(1) for step in steps)])
-    return copy_of(tensor) if clone is None else array_of(Resident.of(clone.expand(shape)))
-
-
-def is_on_gpu(tensor: Tensor) -> bool:
-    """As `is_resident`, which also takes the types that no GEMM does."""
-    if tensor.dtype in _OTHER_TYPES and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
-        return not (tensor.is_nested or tensor.is_neg()) and tensor.device.type in placement.DEVICE_TYPES
-    return placement.is_resident(tensor)
+        clone = clone_beside(tensor.as_strided((extent,), (1,)))
+        return copy_of(tensor) if clone is None else array_of(resident(clone.as_strided(shape, steps)))
+    clone = clone_beside(tensor[tuple(slice(None) if step else slice(1) for step in steps)])
+    return copy_of(tensor) if clone is None else array_of(resident(clone.expand(shape)))
 
 
 def _key(tensor: Tensor) -> Any:

@@ -12,10 +12,10 @@ from gemmcheck.formats.catalog import Array, Format
 from gemmcheck.operation.graph import Move, Node, Shape
 from gemmcheck.operation.plain_moves import Scatter
 from gemmcheck.operation.source import Source
-from gemmcheck.pytorch.memory import is_on_gpu
 from gemmcheck.pytorch.schemas import tensors_among, with_tensors
 from gemmcheck.resident.array import Resident
 from gemmcheck.resident.places import array_of, beside, is_on_device
+from gemmcheck.screen.placement import is_on_gpu
 
 _MOVING = """
     cat stack index _unsafe_index index_select gather take embedding masked_select repeat

@@ -13,6 +13,7 @@ from gemmcheck.devices.library import FOLDERS_VARIABLE, find_device, find_device
 from gemmcheck.errors import InputError
 from gemmcheck.formats.arrays import TORCH_NARROW, as_array, copy_of
 from gemmcheck.formats.catalog import Array
+from gemmcheck.formats.packing import packed_axis
 from gemmcheck.jit import in_threads
 from gemmcheck.operation.terms import Tensor
 from gemmcheck.tiling import spans
@@ -20,21 +21,47 @@ from gemmcheck.tiling import spans
 DEVICE_TYPES = {"cuda"}  # PyTorch's name for AMD's GPUs too
 _COPIED_AT_ONCE = 2**22  # bytes
 _SPARE = 4  # times a copy's size that a device must have free for it to be made there
+_SCREENED = {"float32", "float16", "int8", "uint8", "int32"} | {
+    name for name, format in TORCH_NARROW.items() if format.bits >= 8
+}
+_KEPT = {*_SCREENED, *TORCH_NARROW, "bool", "int16", "int64", "float64"}
 
 
 def is_resident(x: object) -> bool:
-    """Whether it is a dense tensor on a GPU, with one real element in each item."""
+    """Whether it is a dense tensor on a GPU, of a type that the screen reads."""
+    return _type_on_gpu(x) in _SCREENED
+
+
+def is_on_gpu(x: object) -> bool:
+    """Whether it is a dense tensor on a GPU, of a type that the exact path can keep there."""
+    return _type_on_gpu(x) in _KEPT
+
+
+def _type_on_gpu(x: object) -> str | None:
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     if torch is None or not isinstance(x, torch.Tensor) or x.device.type not in DEVICE_TYPES:
-        return False
-    name = str(x.dtype).removeprefix("torch.")
+        return None
     is_wrapper = type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__  # quantised, or sharded
     is_plain = x.layout == torch.strided and not (x.is_nested or is_wrapper or x.is_neg())
-    return is_plain and (name in ("float32", "float16", "int8", "uint8", "int32") or _is_whole(name))
+    return str(x.dtype).removeprefix("torch.") if is_plain else None
 
 
-def _is_whole(name: str) -> bool:
-    return name in TORCH_NARROW and TORCH_NARROW[name].bits >= 8
+def resident(x: Any) -> Any:
+    """A GPU's tensor as an array there, and so each in a list. Anything else is itself.
+
+    They share their memory, unless the tensor is packed.
+    """
+    from gemmcheck.resident.array import Resident  # which needs PyTorch
+
+    if type(x) in (list, tuple):
+        return type(x)(map(resident, x))
+    if not is_on_gpu(x):
+        return x
+    if (format := TORCH_NARROW.get(_type_on_gpu(x) or "")) is None or format.bits >= 8:
+        return Resident.of(x)
+    torch, axis = sys.modules["torch"], packed_axis(x.stride() or (1,))
+    pairs = torch.atleast_1d(x.detach().view(torch.uint8)).movedim(axis, -1)
+    return Resident(torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2).movedim(-1, axis), format.dtype)
 
 
 def blank_like(x: Tensor) -> Array:
@@ -45,7 +72,7 @@ def blank_like(x: Tensor) -> Array:
 
 def snapshot(x: Any) -> Any:
     """A copy of any keyword's value. That of a resident tensor stays on its device if there is room."""
-    if is_resident(x) and (clone := clone_beside(x)) is not None:
+    if is_on_gpu(x) and (clone := clone_beside(x)) is not None:
         return clone
     if isinstance(x, list | tuple):
         return type(x)(map(snapshot, x)) if type(x) in (list, tuple) else [*map(snapshot, x)]
@@ -69,10 +96,13 @@ def _copy(x: object) -> Array:
 
 def clone_beside(x: Tensor) -> Tensor | None:
     """A copy on its own device; None if that has little room. What PyTorch holds for reuse counts as free."""
-    cuda, needed = sys.modules["torch"].cuda, _SPARE * x.nbytes
+    torch = sys.modules["torch"]
+    cuda, needed = torch.cuda, _SPARE * x.nbytes
     free = cuda.mem_get_info(x.device)[0]
     if needed < free or needed < free + cuda.memory_reserved(x.device) - cuda.memory_allocated(x.device):
         with suppress(*out_of_memory()):
+            if x.itemsize == 1:  # a build may have no kernel that copies a packed type
+                return x.detach().view(torch.uint8).clone().view(x.dtype)
             return x.detach().clone()
     return None
 
