@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import gemmcheck
+from gemmcheck.judge.graph_judge import GraphJudge
 from tests.gpu.attending import Attending, attention, packed
 from tests.gpu.box import summary
 from tests.gpu.operators import BF16, PRODUCTS, normal, torch
@@ -33,6 +34,15 @@ DECLINED = (
 def in_place(box):
     with torch.device(box.place):
         yield
+
+
+@pytest.fixture
+def without_causes(monkeypatch):
+    """For tests of limits, where the search for a planted fault's cause would take most of the time."""
+    judge = GraphJudge.judge
+    monkeypatch.setattr(
+        GraphJudge, "judge", lambda self, expected, d, *_: judge(self, expected, d, explain=False)
+    )
 
 
 @contextmanager
@@ -69,6 +79,7 @@ def judged(box, record_property, reference, outputs):
     return results
 
 
+@pytest.mark.usefixtures("without_causes")
 @pytest.mark.parametrize("name", CASES)
 def test_an_operator(box, record_property, name):
     with unless_declined():
@@ -85,6 +96,7 @@ def test_an_operator(box, record_property, name):
     assert results["faulty"].verdict in ("suspicious", "likely_bug")
 
 
+@pytest.mark.usefixtures("without_causes")
 @pytest.mark.parametrize("name", ATTENTION)
 @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
 def test_attentions_gradients(box, record_property, backend, name):

@@ -45,12 +45,14 @@ def tf32(x):
 
 def in_three_parts(a, b):
     """As a matrix unit does it: eight products at a time, and each sum is truncated."""
-    (a_high, a_low), (b_high, b_low), total = *((tf32(x), tf32(x - tf32(x))) for x in (a, b)), 0
-    for start in range(0, a.shape[-1], 8):
-        for x, y in ((a_low, b_high), (a_high, b_low), (a_high, b_high)):
-            total += x[..., start : start + 8].double() @ y[..., start : start + 8, :].double()
-            total = (total.view(torch.int64) & -(1 << 29)).view(torch.float64)
-    return total.float()
+    (a_high, a_low), (b_high, b_low) = (
+        [part.double().unflatten(-1, (-1, 8)) for part in (tf32(x), tf32(x - tf32(x)))] for x in (a, b.mT)
+    )
+    pairs, total = ((a_low, b_high), (a_high, b_low), (a_high, b_high)), 0
+    steps = torch.stack([torch.einsum("...msk,...nsk->s...mn", *pair) for pair in pairs], 1)
+    for step in steps.flatten(0, 1).numpy():
+        total = ((total + step).view("i8") & -(1 << 29)).view("f8")
+    return torch.from_numpy(total).float()
 
 
 def test_fused_float32_attention_may_multiply_in_three_parts_but_not_in_one(as_if_on_a_gpu):
