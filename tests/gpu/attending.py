@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -55,43 +56,83 @@ class Attending:
         return self.gradients(lambda *x: self.written_out(*x, torch.float64, **changed), upstream)
 
 
-def packed(window):
-    """Sequences of several lengths, one after another. Queries are aligned with the last of their keys."""
-    varlen = pytest.importorskip("torch.nn.attention.varlen")
-    starts = (0, 10, 50, 64), (0, 24, 64, 96)
-    *sides, upstream = (normal(tokens, 2, 64) for tokens in (64, 96, 96, 64))
+def masked(forward, visible, name, results):
+    """The output and gradients of `forward`, which takes and gives [1, heads, tokens, head size].
+
+    `visible(reach)` is its mask, or with 1 one that lets in a key too many. `results` makes those of the
+    operator `name` and of its backward pass from the output, the logsumexp and the gradients.
+    """
+    queries, keys = visible(0).shape
+    *sides, upstream = (normal(1, 2, tokens, 64) for tokens in (queries, keys, keys, queries))
 
     def outputs(forward):
         leaves = [x.detach().requires_grad_() for x in sides]
         output = forward(*leaves)
         return output.detach(), *torch.autograd.grad(output, leaves, upstream.to(output.dtype))
 
-    def scores(q, k, reach):
-        visible = torch.zeros(len(q), len(k), dtype=torch.bool)
-        for (first, last), (start, end) in zip(*map(pairwise, starts), strict=True):
-            after = torch.arange(start - end, 0) - torch.arange(first - last, 0)[:, None]
-            visible[first:last, start:end] = (-reach <= after) & (after <= window[1])
-        return (torch.einsum("qhd,khd->hqk", q.double(), k.double()) / 8).masked_fill(~visible, -math.inf)
+    def scores(q, k, reach=0):
+        return (q.double() @ k.double().mT / 8).masked_fill(~visible(reach), -math.inf)
 
-    def written_out(reach):
-        return outputs(
-            lambda q, k, v: torch.einsum("hqk,khd->qhd", scores(q, k, reach).softmax(-1), v.double())
-        )
+    def written_out(q, k, v, reach=0):
+        return scores(q, k, reach).softmax(-1) @ v.double()
 
     def from_the_stored_output(q, k, v):
         """The backward kernel takes each row's Σ P·dP as Σ dO·O, where O has been rounded."""
-        found = scores(q, k, window[0])
-        own = torch.einsum("hqk,khd->qhd", found.softmax(-1), v.double())
-        return own + (own - own.to(BF16)).detach() * found.logsumexp(-1).T[..., None]
+        own = written_out(q, k, v)
+        return own + (own - own.to(BF16)).detach() * scores(q, k).logsumexp(-1, True)
 
-    ends, (output, *gradients) = torch.tensor(starts, dtype=torch.int32), written_out(window[0])
-    kept = scores(*sides[:2], window[0]).logsumexp(-1).float(), *torch.zeros(3, 2, dtype=torch.int64)
-    return Case(
-        lambda: outputs(lambda *x: varlen.varlen_attn(*x, *ends, 40, 40, window_size=window)),
-        (output, *gradients),
-        (output, *written_out(window[0] + 1)[1:]),
-        {
-            "_flash_attention_forward": (output.to(BF16), *kept),
-            "_flash_attention_backward": outputs(from_the_stored_output)[1:],
-        },
+    truth, faulty = outputs(written_out), outputs(partial(written_out, reach=1))
+    sums, gradients = scores(*sides[:2]).logsumexp(-1).float(), outputs(from_the_stored_output)[1:]
+    names = name, f"{name.removesuffix('_forward')}_backward"
+    given = dict(zip(names, results(truth[0].to(BF16), sums, gradients), strict=True))
+    return Case(lambda: outputs(forward), truth, (truth[0], *faulty[1:]), given)
+
+
+def causal(kernel):
+    """With more keys than queries. Only flash attention aligns the queries with the last of them."""
+    name, seed = f"_scaled_dot_product_{kernel}_attention", torch.zeros((), dtype=torch.int64)
+    arguments, shift = ((), 32) if kernel == "flash" else ((None, True), 0)
+
+    def results(output, sums, gradients):
+        if kernel == "efficient":  # which pads its sums to a multiple of 32
+            return (output, F.pad(sums, (0, 24), value=math.inf), seed, seed), (*gradients, None)
+        sums = sums[..., None] if kernel == "cudnn" else sums
+        return (output, sums, None, None, 40, 72, seed, seed, None), gradients
+
+    return masked(
+        lambda *sides: getattr(torch.ops.aten, name)(*sides, *arguments, is_causal=True)[0],
+        lambda reach: torch.ones(40, 72, dtype=torch.bool).tril(shift + reach),
+        name,
+        results,
     )
+
+
+def packed(window):
+    """Sequences of several lengths, one after another. Queries are aligned with the last of their keys."""
+    varlen = pytest.importorskip("torch.nn.attention.varlen")
+    starts = (0, 10, 50, 64), (0, 24, 64, 96)
+    ends = torch.tensor(starts, dtype=torch.int32)
+
+    def by_tokens(*tensors):
+        return tuple(x[0].transpose(0, 1).contiguous() for x in tensors)
+
+    def forward(*sides):
+        return varlen.varlen_attn(*by_tokens(*sides), *ends, 40, 40, window_size=window).transpose(0, 1)[None]
+
+    def visible(reach):
+        mask = torch.zeros(64, 96, dtype=torch.bool)
+        for (first, last), (start, end) in zip(*map(pairwise, starts), strict=True):
+            after = torch.arange(start - end, 0) - torch.arange(first - last, 0)[:, None]
+            mask[first:last, start:end] = (-window[0] - reach <= after) & (after <= window[1])
+        return mask
+
+    def results(output, sums, gradients):
+        return (*by_tokens(output), sums[0], *torch.zeros(3, 2, dtype=torch.int64)), by_tokens(*gradients)
+
+    return masked(forward, visible, "_flash_attention_forward", results)
+
+
+FUSED = {
+    **{f"causal {kernel}": partial(causal, kernel) for kernel in ("flash", "efficient", "cudnn")},
+    "packed sequences": partial(packed, window=(12, 2)),
+}

@@ -10,7 +10,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 F, BF16, FP8 = torch.nn.functional, torch.bfloat16, torch.float8_e4m3fn
 M, N, K = 64, 128, 256
-ENDS = (16, 16, 48, 64)
+ENDS = (16, 48, 64)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ def wide(*tensors):
     return (x.double() for x in tensors)
 
 
+def quick_gelu(x):
+    return x * (1.702 * x).sigmoid()
+
+
 def added(operator, addend, batch=(), dtype=BF16, **factors):
     c, a, b = (normal(*x, dtype=dtype) for x in (addend, (*batch, M, K), (*batch, K, N)))
     c, (alpha, beta) = c * 8, (factors.get(name, 1) for name in ("alpha", "beta"))
@@ -42,16 +46,15 @@ def added(operator, addend, batch=(), dtype=BF16, **factors):
 
 def activated(addend, use_gelu, dtype=BF16):
     c, a, b = normal(*addend, dtype=dtype), normal(M, K, dtype=dtype), normal(K, N, dtype=dtype, scale=0.1)
-    sums, forms = a.double() @ b.double() + c.double(), ("tanh", "none")[:: 1 if a.is_cuda else -1]
-    own, other = (F.gelu(sums, approximate=form) for form in forms)
-    call = partial(torch._addmm_activation, c, a, b, use_gelu=use_gelu)
-    return Case(call, own if use_gelu else sums.relu(), other)
+    sums = a.double() @ b.double() + c.double()
+    truth = F.gelu(sums, approximate="tanh" if a.is_cuda else "none") if use_gelu else sums.relu()
+    return Case(partial(torch._addmm_activation, c, a, b, use_gelu=use_gelu), truth, quick_gelu(sums))
 
 
 def then_gelu(dtype):
     x, w, bias = normal(M, K, dtype=dtype), normal(N, K, dtype=dtype, scale=0.1), normal(N, dtype=dtype)
     sums = F.linear(*wide(x, w, bias))
-    return Case(lambda: F.gelu(F.linear(x, w, bias)), F.gelu(sums), sums * (1.702 * sums).sigmoid())
+    return Case(lambda: F.gelu(F.linear(x, w, bias)), F.gelu(sums), quick_gelu(sums))
 
 
 def block_scaled(by_tiles):

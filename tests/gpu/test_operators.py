@@ -1,5 +1,6 @@
 """PyTorch's own kernels match themselves as references and pass a watch, and faulty variants do not."""
 
+import copy
 import warnings
 from contextlib import contextmanager
 
@@ -7,26 +8,28 @@ import pytest
 
 import gemmcheck
 from gemmcheck.judge.graph_judge import GraphJudge
-from tests.gpu.attending import Attending, attention, packed
+from tests.gpu.attending import FUSED, Attending, attention
 from tests.gpu.box import summary
 from tests.gpu.operators import BF16, PRODUCTS, normal, torch
 from tests.pytorch.watching import switched, verdicts
 
 tree_map = torch.utils._pytree.tree_map
-CASES = PRODUCTS | {"packed sequences": lambda: packed(window=(12, 2))}
+CASES = PRODUCTS | FUSED
 ATTENTION = {
     "causal": {"is_causal": True, "spread": 3},
     "grouped f16": {"shared_by": 2, "dtype": torch.float16},
     "with a bias": {"has_bias": True, "queries": 40},
     "f32": {"dtype": torch.float32},
 }
-# What PyTorch says if it has no kernel for a device.
+# What PyTorch says if it has no kernel for a device, or is too old for a call.
 DECLINED = (
     "No viable backend",
     "No available kernel",
     "only supported on",
     "not supported",
     "only supported in",
+    "module 'torch",
+    "unexpected keyword",
 )
 
 
@@ -49,8 +52,8 @@ def without_causes(monkeypatch):
 def unless_declined():
     try:
         yield
-    except (RuntimeError, AttributeError) as error:
-        if not any(words in str(error) for words in (*DECLINED, "module 'torch")):
+    except (RuntimeError, AttributeError, TypeError) as error:
+        if not any(words in str(error) for words in DECLINED):
             raise
         pytest.skip(f"PyTorch declines it: {error}"[:200])
 
@@ -61,7 +64,7 @@ def on_a_cpu(results):
     with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, result in results.items():
-            library.impl(name, lambda *_, own=result, **__: tree_map(torch.clone, own), "CPU")
+            library.impl(name, lambda *_, own=result, **__: copy.deepcopy(own), "CPU")
         yield
 
 
@@ -82,6 +85,8 @@ def judged(box, record_property, reference, outputs):
 @pytest.mark.usefixtures("without_causes")
 @pytest.mark.parametrize("name", CASES)
 def test_an_operator(box, record_property, name):
+    if name in FUSED and torch.version.hip:
+        pytest.skip("these follow the conventions of CUDA's kernels")
     with unless_declined():
         case = CASES[name]()
     with on_a_cpu(case.results):
