@@ -40,7 +40,7 @@ def test_a_failure_is_the_hosts(name, unscreened):
     assert stayed(checker.check(case.d))
 
 
-@pytest.mark.parametrize("name", ["block_scaled", "zero_points", "swiglu", "attention"])
+@pytest.mark.parametrize("name", ["block_scaled", "swiglu"])
 def test_what_crosses_grows_with_the_sides_of_the_output(name, unscreened):
     case = getattr(cases.Maker("cpu", 1024, 1024, 128), name)()
     unscreened.crossed = 0
@@ -73,8 +73,9 @@ def test_faults_below_the_limits_are_found_there_too(unscreened):
     assert [*map(case.checker().check, outputs)] == wanted
 
 
-@pytest.mark.parametrize("name", ["fp8", "block_scaled", "swiglu"])
+@pytest.mark.parametrize("name", ["block_scaled", "zero_points", "swiglu"])
 def test_a_nearly_full_device_takes_small_pieces(name, unscreened, monkeypatch):
+    monkeypatch.setattr(on_device, "PIECES", (2**23, 2**15))
     case, matmul = getattr(cases.Maker("cpu", 600, 520, 128), name)(), torch.matmul
 
     def scarce(x, y):

@@ -51,14 +51,14 @@ def compare(d: Array, interval: Interval, format: Format, unit: float = 1.0) -> 
     """`d` is real and [batch, m, n], with any strides."""
     (batch, m, n), grid = d.shape, grid_of(format)
     ratios, scratch = np.empty(d.shape, np.float32, like=place_of(interval.centre)), Scratch()
-    loop = _compare_on_device if is_on_device(ratios) else _compare
 
     def compare_piece(index: tuple[slice, slice]) -> tuple[float, ...]:
         own = beside(ratios, d[index])
         values = decode(own, None if is_on_device(own) else scratch.shaped(own.shape))
         centres, radii = interval.centre[index].reshape(-1), interval.radius[index].reshape(-1)
         may_overflow, out = interval.may_overflow[index].reshape(-1), ratios[index].reshape(-1)
-        return loop(values.reshape(-1), centres, radii, may_overflow, out, grid, unit)
+        arrays = values.reshape(-1), centres, radii, may_overflow, out
+        return _compare_on_device(arrays, grid, unit) if is_on_device(out) else _compare(*arrays, grid, unit)
 
     size = at_once(_PIECE)
     rows = spans(m, max(1, size // max(1, n))) if is_on_device(ratios) else pieces((1, m, n))
@@ -187,16 +187,9 @@ def _compare(
     return worst, largest, mismatches, overflowed, squares, total, dot, d_squares, r_squares
 
 
-def _compare_on_device(
-    values: Floats,
-    centres: Floats,
-    radii: Floats,
-    may_overflow: Array,
-    ratios: Array,
-    grid: Grid,
-    unit: float,
-) -> tuple[float, ...]:
+def _compare_on_device(arrays: tuple[Array, ...], grid: Grid, unit: float) -> tuple[float, ...]:
     """As `_compare`, to which the elements that are not finite are brought."""
+    values, centres, radii, may_overflow, ratios = arrays
     places = np.flatnonzero(~(np.isfinite(values) & np.isfinite(centres)))
     unusual, own = np.zeros(9), np.empty(len(places), np.float32)
     if len(places):
