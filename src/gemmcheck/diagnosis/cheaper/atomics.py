@@ -19,7 +19,7 @@ from gemmcheck.limits.residuals import crossings, dot
 
 SHOWN, REFUTED = 10.0, -5.0  # bits of evidence
 _ELEMENTS = 256
-_SPOILT = 0.25  # the least share of elements that so many roundings move
+_SPOILT = 0.1  # the least share of elements that so many roundings move
 _BIAS = 0.5  # the most of the errors' square that a factor may explain
 
 

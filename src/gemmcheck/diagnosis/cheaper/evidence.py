@@ -10,9 +10,10 @@ The kernel is chosen on some elements that err, and tested on others. The eviden
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -28,9 +29,11 @@ from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Array, Floats
 from gemmcheck.formats.rounding import rounded_range
 from gemmcheck.limits.orders import CHAIN, Order
+from gemmcheck.limits.replay import spread_out
 from gemmcheck.limits.residuals import Controls, dot
 
 Strength = Literal["bits", "either", "trend"]
+_STRENGTHS = get_args(Strength)
 
 _TELLING = 0.25  # of a limit, which few elements of a correct output reach
 _FIRST, _CLUES, _WITNESSES, _FEWEST = 8, 32, 192, 16  # elements
@@ -93,30 +96,45 @@ class Evidence:
         drawn = Sample.at(failure, places)
         self._places = places = places[np.isfinite(drawn.half_ulp + drawn.centre)]
         clues = min(_CLUES, len(places) // 3)
-        parts = places[: min(_FIRST, clues)], places[:clues], places[clues:]
-        self._first, self._clues, self._witnesses = (_Elements(Sample.at(failure, x)) for x in parts)
+        # Any strong bias gives the elements that erred its way, so ordinary ones have a say too.
+        ordinary = np.ravel_multi_index(spread_out(failure.d.shape, 3 * _CLUES), failure.d.shape)
+        parts = places[: min(_FIRST, clues)], np.r_[places[:clues], ordinary[::3]], places[clues:], ordinary
+        self._first, self._clues, self._witnesses, self._ordinary = (
+            _Elements(Sample.at(failure, x)) for x in parts
+        )
 
     def best(self, instructions: list[Instruction]) -> Match | None:
-        """The kernel with one of these instructions that the output is most like, if it is like any."""
+        """The kernel with one of these instructions that the output is most like, if it is like any.
+
+        One with a narrow merge is the larger claim, and wins only by stronger evidence.
+        """
         if len(self._places) < _FEWEST:
             return None
-        found: list[tuple[float, Kernel]] = []
-        within_reach = [*filter(self._is_within_reach, instructions)]
-        tries = [(x, order) for x in within_reach for order in self._orders(x)]
+        plain: dict[float, Kernel] = {}
+        merging: dict[float, Kernel] = {}
+        for distance, kernel in self._finalists(instructions):
+            (merging if "reduction" in kernel.keywords else plain).setdefault(distance, kernel)
+            if not distance and (0 in plain or not any(x.keywords for x in instructions)):
+                break
+        matches = (self._match(kernels[min(kernels)]) for kernels in (plain, merging) if kernels)
+        return min(filter(None, matches), key=lambda x: _STRENGTHS.index(x.strength), default=None)
+
+    def _finalists(self, instructions: list[Instruction]) -> Iterator[tuple[float, Kernel]]:
+        """Each with its distance from the clues: those that give the first few, then the nearest others."""
+        others: list[tuple[float, Kernel]] = []
+        tries = [(x, order) for x in filter(self._is_within_reach, instructions) for order in self._orders(x)]
         for instruction, order in sorted(tries, key=lambda pair: pair[1] != CHAIN):
-            if not (kernels := kernels_of(instruction, order, self._failure)):
-                continue
-            distances = self._first.distance(_sums(kernels, self._first.sample))
-            found += zip(distances.tolist(), kernels, strict=True)
-            if perfect := [x for x, distance in zip(kernels, distances, strict=True) if not distance]:
-                distances = self._clues.distance(_sums(perfect, self._clues.sample))
-                if not distances.min():
-                    return self._match(perfect[distances.argmin()])
-        finalists = [kernel for _, kernel in sorted(found, key=lambda pair: pair[0])[:_FINALISTS]]
-        best = min(
-            finalists, key=lambda x: float(self._clues.distance(x.sums(self._clues.sample))), default=None
-        )
-        return self._match(best) if best else None
+            if kernels := kernels_of(instruction, order, self._failure):
+                first = self._distances(kernels, self._first)
+                others += [(distance, x) for distance, x in first if distance]
+                yield from self._distances([x for distance, x in first if not distance], self._clues)
+        for _, kernel in sorted(others, key=lambda pair: pair[0])[:_FINALISTS]:
+            yield from self._distances([kernel], self._clues)
+
+    @staticmethod
+    def _distances(kernels: list[Kernel], elements: _Elements) -> list[tuple[float, Kernel]]:
+        distances = elements.distance(_sums(kernels, elements.sample)).tolist() if kernels else []
+        return [*zip(distances, kernels, strict=True)]
 
     def _orders(self, instruction: Instruction) -> list[Order]:
         """Converted inputs leave their trend in any order, but equal sums have no trend."""
@@ -139,19 +157,19 @@ class Evidence:
         elements, sample = self._witnesses, self._witnesses.sample
         sums, declared = kernel.sums(sample), Kernel(declared_instruction(self._failure)).sums(sample)
         missed = int(elements.misses(sums).sum())
-        if missed <= _MISSED * len(sample):
+        if missed <= _MISSED * len(sample) and self._spares_the_rest(kernel):
             gain = dot(sums, declared) / (dot(declared, declared) or 1)
             plain = int(elements.misses(np.array([declared, gain * declared])).sum(axis=1).min())
             if plain >= max(3 * missed, missed + _LEAD):
                 return Match(kernel, "bits")
-            is_simple = len(kernel.keywords) == 1  # some pair of cheaper arithmetics gives nearly any value
-            if (
-                is_simple
-                and missed <= _HARDLY_MISSED * len(sample)
-                and elements.misses(declared).mean() > 0.5
-            ):
+            # With a narrow merge to choose as well, some split gives nearly any value.
+            is_close = "reduction" not in kernel.keywords and missed <= _HARDLY_MISSED * len(sample)
+            if is_close and elements.misses(declared).mean() > 0.5:
                 return Match(kernel, "either")
         return Match(kernel, "trend") if self._follows(sums, declared) else None
+
+    def _spares_the_rest(self, kernel: Kernel) -> bool:
+        return bool(self._ordinary.misses(kernel.sums(self._ordinary.sample)).mean() <= _MISSED)
 
     def _follows(self, sums: Floats, declared: Floats) -> bool:
         elements, sample = self._witnesses, self._witnesses.sample

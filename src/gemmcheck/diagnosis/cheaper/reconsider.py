@@ -18,7 +18,7 @@ from gemmcheck.verdicts import VERDICTS, Cause
 
 Rejudge = Callable[..., list[Cause]]  # the output's causes, given further keywords
 
-_SETTLED = "input_precision", "output_rounding", "approximation", "non_finite"
+_SETTLED = "input_precision", "approximation", "non_finite"
 _UNNAMED = "unexplained", "region"
 _ONE_SIGNED = 4  # times the products' norm, which few running sums of both signs reach
 
@@ -41,7 +41,7 @@ def reconsidered(
             return causes
         if match and (marked := _marked(failure, match, causes, rejudge(**match.kernel.keywords))):
             return marked
-        if narrow and all(x.kind in _UNNAMED for x in causes):
+        if narrow and all(x.kind == "unexplained" and x.verdict == "likely_bug" for x in causes):
             return _unordered(failure, narrow, rejudge) or causes
     return causes
 
@@ -61,7 +61,7 @@ def _may_be_cheaper(failure: Failure, causes: list[Cause]) -> bool:
     if is_beyond.any() or not np.isfinite(worst.d).all():
         return False
     # Sums that cancel leave a bias nothing to pass for but a factor.
-    is_named = any(x.verdict == "likely_bug" and x.kind not in (*_UNNAMED, "scale") for x in causes)
+    is_named = any(x.kind not in (*_UNNAMED, *_SETTLED, "reduction_precision", "scale") for x in causes)
     return not is_named or bool((worst.sizes.running() > _ONE_SIGNED * worst.sizes.spread).any())
 
 
@@ -71,8 +71,8 @@ def _marked(failure: Failure, match: Match, causes: list[Cause], remaining: list
     claim, advice = kernel.claim(failure.operation.k, match.strength == "bits"), _advice(kernel.keywords)
     faults = [x for x in remaining if x.verdict != "unknown"]
     if match.strength == "either":
-        bugs = [x for x in causes if x.verdict == "likely_bug" and x.kind not in _UNNAMED]
-        other = f" (another: {bugs[0]})" if bugs else ""
+        rivals = [x for x in causes if x.kind not in (*_UNNAMED, "reduction_precision")]
+        other = f" (another: {rivals[0]})" if rivals else ""
         sentence = (
             f"the values are too alike to tell one fault from another, {place}; random inputs of both signs"
             f" would tell (one that fits: {claim}{advice}){other}"
