@@ -112,6 +112,14 @@ def test_noise_as_small_as_that_of_atomics_is_a_bug_where_sums_cancel():
     assert check(a, b, d).verdict == "likely_bug"
 
 
+@pytest.mark.parametrize(("size", "rows"), [(0.1, 32), (1.0, 12)])
+def test_noise_that_is_slight_or_confined_is_not_put_down_to_atomics(size, rows):
+    a, b = operands("one", F16, side=32)
+    d = product(a, b)  # where an ulp is 1
+    d[:rows] += size * normal(rows, 32, seed=7)
+    assert check(a, b, d.astype(F16)).verdict == "likely_bug"
+
+
 @pytest.mark.parametrize("dtype", [BF16, F16, F32, E4M3])
 def test_a_gross_fault_is_not_replayed_again(dtype, monkeypatch):
     monkeypatch.delattr(reconsider, "Evidence")

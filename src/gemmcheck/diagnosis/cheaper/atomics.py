@@ -10,6 +10,7 @@ import numpy as np
 
 from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.diagnosis.hypotheses.reduction import BLUR
+from gemmcheck.diagnosis.regions import region_of
 from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Floats
 from gemmcheck.formats.rounding import spacing
@@ -19,13 +20,15 @@ from gemmcheck.limits.residuals import crossings, dot
 
 SHOWN, REFUTED = 10.0, -5.0  # bits of evidence
 _ELEMENTS = 256
-_SPOILT = 0.1  # the least share of elements that so many roundings move
+_SPOILT = 1 / 6  # the least share of elements that so many roundings move
 _BIAS = 0.5  # the most of the errors' square that a factor may explain
 
 
 def grid_evidence(failure: Failure) -> float:
     """By how many bits such additions in the output's format explain it better than noise of their size."""
     if not _is_such_noise(Sample(failure, spread_out(failure.d.shape, _ELEMENTS))):
+        return -math.inf
+    if region_of(failure.comparison.ratios > 0).confined:
         return -math.inf
     places = np.ravel_multi_index(crossings(failure.d.shape), failure.d.shape).reshape(-1)
     sample = Sample.at(failure, places)

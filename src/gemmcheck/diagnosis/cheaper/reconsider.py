@@ -41,7 +41,7 @@ def reconsidered(
             return causes
         if match and (marked := _marked(failure, match, causes, rejudge(**match.kernel.keywords))):
             return marked
-        if narrow and all(x.kind == "unexplained" and x.verdict == "likely_bug" for x in causes):
+        if narrow and all(x.kind in _UNNAMED and x.verdict == "likely_bug" for x in causes):
             return _unordered(failure, narrow, rejudge) or causes
     return causes
 
