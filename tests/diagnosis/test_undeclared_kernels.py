@@ -112,8 +112,8 @@ def test_noise_as_small_as_that_of_atomics_is_a_bug_where_sums_cancel():
     assert check(a, b, d).verdict == "likely_bug"
 
 
-@pytest.mark.parametrize(("size", "rows"), [(0.1, 32), (1.0, 12)])
-def test_noise_that_is_slight_or_confined_is_not_put_down_to_atomics(size, rows):
+@pytest.mark.parametrize(("size", "rows"), [(0.06, 32), (0.1, 32), (1.0, 12)])
+def test_noise_that_is_slight_or_confined_is_not_put_down_to_partial_sums(size, rows):
     a, b = operands("one", F16, side=32)
     d = product(a, b)  # where an ulp is 1
     d[:rows] += size * normal(rows, 32, seed=7)

@@ -169,7 +169,9 @@ class Evidence:
         return Match(kernel, "trend") if self._follows(sums, declared) else None
 
     def _spares_the_rest(self, kernel: Kernel) -> bool:
-        return bool(self._ordinary.misses(kernel.sums(self._ordinary.sample)).mean() <= _MISSED)
+        elements, declared = self._ordinary, Kernel(declared_instruction(self._failure))
+        own, usual = (elements.misses(x.sums(elements.sample)).mean() for x in (kernel, declared))
+        return bool(own <= min(_MISSED, usual))
 
     def _follows(self, sums: Floats, declared: Floats) -> bool:
         elements, sample = self._witnesses, self._witnesses.sample

@@ -23,6 +23,7 @@ from gemmcheck.limits.partitions import (
     merges_in,
     prefix_sums,
 )
+from gemmcheck.limits.replay import spread_out
 from gemmcheck.limits.suggested import split_that_gives
 from gemmcheck.matrix_units.compute import compute_mode
 from gemmcheck.matrix_units.emulation import accumulate_pairs
@@ -38,6 +39,7 @@ _STEPS = (1, 2, 4, *TILES[::-1], 512, 1024)
 _LONGEST_INSTRUCTION = 32  # steps along k
 _MOST_RUNS = 64  # but for `_library_split`
 _MANY = 4096  # elements
+_ORDINARY, _PRODUCTS = (64, 256), 2**22  # elements, and their products
 _PROMISING = 0.5  # bits an element
 _TO_THE_BIT = 0.85  # the share of elements that a truncating replay must hit; a flip spoils a few
 _FLIPS = 3  # ulps by which a replay may miss, since the kernel's own noise can tip a rounding the other way
@@ -98,7 +100,17 @@ def _library_split(clues: Clues) -> Iterator[Hypothesis]:
         k = failure.operation.k
         yield (named := _split(merge, None, runs, len(merges) * len(contiguous_partitions(k, 2, k))))
         claim = f"partial sums may have been rounded to {merge.format.name}: a split-k gives the same values"
-        yield replace(named, claim=claim, fitted=False, everywhere=True, fingerprint=lambda _: True)
+        fingerprint = partial(_beats_exact_sums, named)
+        yield replace(named, claim=claim, fitted=False, everywhere=True, fingerprint=fingerprint)
+
+
+def _beats_exact_sums(split: Hypothesis, wrong: Sample) -> bool:
+    """Whether it gives as many ordinary elements. Some split tips half of any few that lie near a tie."""
+    failure = wrong.failure
+    count = int(np.clip(_PRODUCTS // failure.operation.k, *_ORDINARY))
+    sample = Sample.at(failure, np.ravel_multi_index(spread_out(failure.d.shape, count), failure.d.shape))
+    outputs = round_to(split.predict(sample)[1], failure.format)
+    return bool(np.sum(outputs == sample.d) >= np.sum(sample.correct == sample.d))
 
 
 def _are_beyond(clues: Clues, format: Format, times: float = 1) -> bool:
