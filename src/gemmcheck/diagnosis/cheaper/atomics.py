@@ -28,7 +28,7 @@ def grid_evidence(failure: Failure) -> float:
     """By how many bits such additions in the output's format explain it better than noise of their size."""
     if not _is_such_noise(Sample(failure, spread_out(failure.d.shape, _ELEMENTS))):
         return -math.inf
-    if region_of(failure.comparison.ratios > 0).confined:
+    if 2 * region_of(failure.comparison.ratios > 0).size <= failure.d.size:
         return -math.inf
     places = np.ravel_multi_index(crossings(failure.d.shape), failure.d.shape).reshape(-1)
     sample = Sample.at(failure, places)

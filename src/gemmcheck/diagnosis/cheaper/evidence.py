@@ -27,7 +27,7 @@ from gemmcheck.diagnosis.cheaper.kernels import (
 from gemmcheck.diagnosis.failure import Failure
 from gemmcheck.diagnosis.sample import Sample
 from gemmcheck.formats.catalog import Array, Floats
-from gemmcheck.formats.rounding import rounded_range
+from gemmcheck.formats.rounding import rounded_range, spacing
 from gemmcheck.limits.orders import CHAIN, Order
 from gemmcheck.limits.replay import spread_out
 from gemmcheck.limits.residuals import Controls, dot
@@ -59,8 +59,11 @@ class _Elements:
         return self.sample.epilogue.apply(sums)
 
     def misses(self, sums: Floats) -> Array:
-        outputs, d = self.outputs(sums), self.sample.d
-        low, high = rounded_range(outputs - self._slack, outputs + self._slack, self.sample.failure.format)
+        """Narrow partial sums often add up to an exact tie, which must not pass for both neighbours."""
+        outputs, d, format = self.outputs(sums), self.sample.d, self.sample.failure.format
+        is_tie = (outputs / spacing(outputs, format) % 1 == 0.5) & (format.bits <= 16)
+        slack = np.where(is_tie, 0.0, self._slack)
+        low, high = rounded_range(outputs - slack, outputs + slack, format)
         return np.asarray(~((low <= d) & (d <= high)))
 
     def distance(self, sums: Floats) -> Floats:
@@ -171,7 +174,7 @@ class Evidence:
     def _spares_the_rest(self, kernel: Kernel) -> bool:
         elements, declared = self._ordinary, Kernel(declared_instruction(self._failure))
         own, usual = (elements.misses(x.sums(elements.sample)).mean() for x in (kernel, declared))
-        return bool(own <= min(_MISSED, usual))
+        return bool(own <= min(_MISSED, usual / 2))
 
     def _follows(self, sums: Floats, declared: Floats) -> bool:
         elements, sample = self._witnesses, self._witnesses.sample
