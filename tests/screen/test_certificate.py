@@ -84,6 +84,9 @@ def test_a_large_product_is_made_in_float32(monkeypatch):
     assert set(types[1:]) == {np.dtype("f")}  # after a corner
     d[200, 100] *= 1.02
     assert not ScreenedJudge(a, b, None, {}).passes(d, {})
+    d[-1], types[:] = 0, []
+    assert not ScreenedJudge(a, b, None, {}).passes(d, {})
+    assert types == [np.dtype("d")]  # the corner shows a fault at an edge
 
 
 @pytest.mark.usefixtures("either_form")

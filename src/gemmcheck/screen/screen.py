@@ -94,21 +94,22 @@ class Screen:
             return bool(certifier.settled(passes))
 
     def _corner(self, certifier: Certifier, d: Tensor, format: Format) -> float:
-        """The worst ratio of a few elements, or infinity if they err too much together.
+        """The worst ratio of the last few rows and columns, or infinity if they err too much together.
 
-        So little is spent on most of the outputs that will not pass. A device would gain nothing by it.
+        So little is spent on a fault that is everywhere, or at an edge. A device would gain nothing by it.
         """
         least, side = self._least, min(_CORNER, max(2, _CORNER_SIZE // self._least.operation.k))
         rows, columns = (min(side, -(-length // 16)) for length in d.shape[1:])
         if least.elements * least.operation.k < _WORTH_A_CORNER or not is_on_host(d):
             return 0.0
-        if not (
-            certified := certifier.certified((slice(0, 1), slice(0, rows), slice(0, columns)), "float64")
-        ):
+        batch, down, across = (slice(x - y, x) for x, y in zip(d.shape, (1, rows, columns), strict=True))
+        if not (certified := certifier.certified((batch, down, across), "float64")):
             return 0.0 if certifier.is_in_range else math.inf
         tally = Comparer(least, certified, format).tally(d)
         if tally.differing >= _TELLING:
-            sample = self._sample(format, [_sampled(certified, (1, rows, columns), SAMPLE)])
+            sampled = _sampled(certified, (1, rows, columns), SAMPLE)
+            sampled[:3] += [[x.start] for x in certified.tile]
+            sample = self._sample(format, [sampled])
             if not sample.allows(tally.squares * least.elements / (rows * columns), 1.25):
                 return math.inf
         return tally.worst
