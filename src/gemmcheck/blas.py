@@ -35,7 +35,7 @@ def each_product(
     if len(tasks) >= 2 * thread_count() and sum(works) // len(works) in _SMALL and max(works) in _SMALL:
         with serial_blas(sum(works)) as is_limited:
             if is_limited:
-                return in_threads(function, tasks, may_wait=True)
+                return in_threads(function, tasks)
     return [*map(function, tasks)]
 
 

@@ -4,8 +4,9 @@ Numba is imported on first use, since stages that only need threads would wait f
 """
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -59,20 +60,35 @@ def thread_count() -> int:
     return min(cores, int(wanted) or cores) if wanted.isdecimal() else cores
 
 
-def in_threads(
-    function: Callable[[_Item], _Result], tasks: Sequence[_Item], may_wait: bool = False
-) -> list[_Result]:
+def in_threads(function: Callable[[_Item], _Result], tasks: Sequence[_Item]) -> list[_Result]:
     """The results in the tasks' order, under the caller's `np.errstate`. A task's own tasks run in turn.
 
-    Tasks that `may_wait` for a lock, as cached properties do, have threads of their own: whoever holds the
-    lock may be waiting for the other threads.
+    The caller works too. That spares waking it for each result, and it never waits for a thread that has not
+    begun, which may be waiting for a lock that it holds, as cached properties do.
     """
     if len(tasks) < 2 or _IN_POOL.get() or (count := thread_count()) == 1:
         return [function(task) for task in tasks]
     context = copy_context()
     context.run(_IN_POOL.set, True)
-    pool = _pool(os.getpid(), count, may_wait)
-    return list(pool.map(lambda task: context.copy().run(function, task), tasks))
+    pool, waiting = _pool(os.getpid(), count), deque(enumerate(tasks))
+    results: dict[int, _Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        with suppress(IndexError):  # none is left
+            while not errors:
+                number, task = waiting.popleft()
+                try:
+                    results[number] = context.copy().run(function, task)
+                except BaseException as error:
+                    errors[number] = error
+
+    helpers = [pool.submit(work) for _ in range(min(count, len(tasks)) - 1)]
+    work()
+    wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(tasks))]
 
 
 @contextmanager
@@ -86,6 +102,6 @@ def in_turn() -> Iterator[None]:
 
 
 @cache
-def _pool(process: int, count: int, may_wait: bool) -> ThreadPoolExecutor:
-    """One of each kind per process, since a fork inherits no threads."""
-    return ThreadPoolExecutor(count)
+def _pool(process: int, count: int) -> ThreadPoolExecutor:
+    """One per process, since a fork inherits no threads."""
+    return ThreadPoolExecutor(count - 1)

@@ -1,5 +1,7 @@
 """The compiled loops, against NumPy's casts and sums and the exact path's comparison."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from gemmcheck.formats.catalog import FORMATS
 from gemmcheck.formats.rounding import encode, round_to, spacing
 from gemmcheck.limits.compare import compare
 from gemmcheck.limits.limits import Interval
-from gemmcheck.screen import loops
+from gemmcheck.screen import arrays, loops
 
 LAYOUTS = {
     "rows": lambda x: x,
@@ -33,6 +35,33 @@ def test_every_layout(layout):
     pair, wide = rng.normal(size=(2, x.shape[2], 2)), x.astype(float)
     np.testing.assert_allclose(loops.times(x, pair), wide @ pair, 0, 1e-12)
     np.testing.assert_allclose(loops.moments(x), np.stack([(wide**2).sum(2), (wide**4).sum(2)], 2), 1e-5)
+
+
+def grid_of(value):
+    numerator, denominator = Fraction(float(value)).as_integer_ratio()
+    return (numerator & -numerator) / denominator if value else np.inf
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_rows_grid_is_the_finest_of_its_elements(layout):
+    rng = np.random.default_rng(0)
+    x = np.ldexp(rng.integers(-9, 10, (2, 19, 40)), rng.integers(-149, 100, (2, 19, 40))).astype("f")
+    x[0, 3] = x[0, :, 2] = 0
+    expected = np.vectorize(grid_of)(x := LAYOUTS[layout](x)).min(2)
+    assert np.array_equal(loops.grids(x), expected)
+    assert np.array_equal(arrays.grids(x.astype("d")), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_only_a_finite_rounding_is_alike(layout, dtype):
+    rng, format = np.random.default_rng(0), FORMATS["bf16"]
+    values = (rng.integers(256, 2048, (2, 19, 70)) / -64).astype(dtype)  # with many ties
+    found = round_to(values + rng.choice([0, 0, 1 / 64, -1 / 64], values.shape), format).astype("f")
+    found[:, 0, :2] = values[:, 0, :2] = np.inf, np.nan
+    found, values = LAYOUTS[layout](found), LAYOUTS[layout](values)
+    expected = (found != round_to(values, format)) | ~np.isfinite(found)
+    assert np.array_equal(loops.unlike(found, values, format.fraction_bits), expected)
 
 
 @pytest.mark.parametrize("dtype", ["f", "d"])

@@ -109,6 +109,17 @@ def moments(x: Tensor) -> Tensor:
     return totals
 
 
+def grids(x: Tensor) -> Tensor:
+    """For each row, the largest power of two that divides its elements; infinite if they are 0."""
+    if x.itemsize == 4 and loops.suit(x):
+        return loops.grids(x)
+    xp, sizes, (integer, _, fraction_bits) = namespace(x), abs(x), _EXPONENTS[x.itemsize]
+    bits = sizes.view(getattr(xp, integer))
+    # Without its last bit; but a power of two has no other.
+    rest = ((bits & (bits - 1)) * ((bits & (2**fraction_bits - 1)) != 0)).view(sizes.dtype)
+    return xp.amin(xp.where(sizes > 0, sizes - rest, np.inf), -1)
+
+
 def times(x: Tensor, pair: Tensor) -> Tensor:
     """Its product with two float64 columns, in float64."""
     return loops.times(x, pair) if x.itemsize == 4 and loops.suit(x) else cast(x, "float64") @ pair
@@ -190,6 +201,8 @@ def unlike(stored: Tensor, values: Tensor, format: Format) -> Tensor:
     """Not zero where `stored` is not finite, or is not what a plain kernel rounds the values to."""
     if not is_on_host(stored) and format.kind == "float" and format.bits == 16:
         return values.to(stored.dtype).sub_(stored)  # which rounds to float32 first, as kernels do
+    if format.kind == "float" and format.bits <= 16 and not format.saturates and loops.suit(stored):
+        return loops.unlike(single(stored, format), values, format.fraction_bits)
     return single(stored, format) != rounded(values, format, normal=True)
 
 

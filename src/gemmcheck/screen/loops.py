@@ -138,6 +138,62 @@ def _times(memory: Array, layout: _Layout, across: bool, pair: Floats, totals: F
                 by_u[line], by_v[line] = first, second
 
 
+def grids(x: Array) -> Array:
+    """As `arrays.grids`, of finite float32."""
+    least, across = np.full(x.shape[:2], np.inf, np.float32), is_by_column(x)
+    _grids(*_lines((x.mT if across else x).view(np.int32)), across, least.view(np.int32))
+    return least
+
+
+@compiled
+def _grid(code: np.int32) -> np.int32:
+    """Positive floats are ordered as their codes are."""
+    size = np.int32(code & 0x7FFFFFFF)
+    rest = np.int32(size & (size - 1) if size & 0x7FFFFF else 0)
+    grid = np.float32(size.view(np.float32) - rest.view(np.float32)).view(np.int32)
+    return np.int32(grid if size else 0x7F800000)
+
+
+@compiled
+def _grids(memory: Array, layout: _Layout, across: bool, totals: Array) -> None:
+    for batch in range(layout[0]):
+        least = totals[batch]
+        for line in range(layout[1]):
+            codes = _line(memory, layout, batch, line)
+            if across:
+                for i in range(len(codes)):
+                    least[i] = min(least[i], _grid(codes[i]))
+            else:
+                own = least[line]
+                for i in range(len(codes)):
+                    own = min(own, _grid(codes[i]))
+                least[line] = own
+
+
+def unlike(found: Array, values: Array, fraction_bits: int) -> Array:
+    """Where float32 values are not the others' rounding to so many bits, or are not finite."""
+    if is_by_column(values) and not is_by_column(values.mT):
+        return unlike(found.mT, values.mT, fraction_bits).mT
+    flags = np.empty(found.shape, np.bool_)
+    _unlike(*_lines(found), *_lines(values), fraction_bits, flags)
+    return flags
+
+
+@compiled
+def _unlike(
+    found: Array, layout: _Layout, values: Array, own: _Layout, fraction_bits: int, flags: Array
+) -> None:
+    """By Veltkamp's splitting, as in `arrays.rounded`."""
+    factor = 2.0 ** (52 - fraction_bits) + 1
+    for batch in range(layout[0]):
+        for line in range(layout[1]):
+            stored, exact = _line(found, layout, batch, line), _line(values, own, batch, line)
+            differs = flags[batch, line]
+            for i in range(len(differs)):
+                scaled = exact[i] * factor
+                differs[i] = stored[i] != scaled - (scaled - exact[i])
+
+
 def tally(
     found: Array, sums: Array, spreads: tuple[Array, Array], weights: Floats, format: Format
 ) -> tuple[int, float, float]:

@@ -14,6 +14,7 @@ from gemmcheck.screen.arrays import (
     beside,
     cast,
     each,
+    grids,
     is_by_column,
     is_on_host,
     moments,
@@ -152,26 +153,19 @@ class Side:
         return moments(self.values if is_plain and not is_on_host(self.values) else self.dense("float32"))
 
     def grids(self, steps: int) -> Tensor:
-        """For each row, the largest power of two that divides its first elements; infinite if they are 0."""
+        """As `arrays.grids`, of the first steps and in float64."""
         xp, first = namespace(self.values), self.part(_ALL, _ALL, slice(steps))
         if len(blocks := first.blocks()) == 1:
             return first._grids()
-        grids = xp.full(self.shape[:2], np.inf, dtype=xp.float64, device=self.values.device)
+        least = xp.full(self.shape[:2], np.inf, dtype=xp.float64, device=self.values.device)
         for block, own in zip(
             blocks, each(self.values, lambda x: first.part(*x)._grids(), blocks), strict=True
         ):
-            grids[block[:2]] = xp.minimum(grids[block[:2]], own)
-        return grids
+            least[block[:2]] = xp.minimum(least[block[:2]], own)
+        return least
 
     def _grids(self) -> Tensor:
-        xp = namespace(self.values)
-        is_single = self.scales is None
-        sizes = abs(self.dense("float32" if is_single else "float64"))
-        integer, fraction = (xp.int32, 2**23 - 1) if is_single else (xp.int64, 2**52 - 1)
-        bits = sizes.view(integer)
-        # Without its last bit; but a power of two has no other.
-        rest = ((bits & (bits - 1)) * ((bits & fraction) != 0)).view(sizes.dtype)
-        return cast(xp.amin(xp.where(sizes > 0, sizes - rest, np.inf), -1), "float64")
+        return cast(grids(self.dense("float32" if self.scales is None else "float64")), "float64")
 
 
 @dataclass(frozen=True)
