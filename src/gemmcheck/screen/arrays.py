@@ -151,7 +151,7 @@ def device_pieces(size: int) -> Iterator[None]:
 
 def piece_size(x: Tensor) -> int:
     """The elements to work on at a time: on the host so as to stay in cache, on a device to fill it."""
-    return 2**19 if loops.suit(x) else 2**17 if is_on_host(x) else _DEVICE_PIECE.get()
+    return 2**20 if loops.suit(x) else 2**17 if is_on_host(x) else _DEVICE_PIECE.get()
 
 
 def widen(stored: Tensor, format: Format, out: Tensor) -> Tensor:

@@ -17,10 +17,7 @@ from gemmcheck.tiling import round_up, spans
 _ALL = slice(None)
 _SIDE, _DEVICE_SIDE, _BLOCK = 2048, 8192, 2**21  # of a tile, and the elements of an operand in one step
 _THIN = 256  # rows of the smaller operand, up to which reading the larger one is much of the work
-_PANEL, _THIN_BLOCK = (
-    512,
-    2**19,
-)  # the rows of the larger one that a thread then takes, and its step's elements
+_PANEL, _THIN_BLOCK = 512, 2**20  # the rows of the larger one that a thread then takes, and a step's size
 
 
 def tiles(a: Side, b: Side) -> list[Tile]:
