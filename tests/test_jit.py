@@ -1,12 +1,15 @@
-"""The cache of compiled code, when it is damaged or cannot be written."""
+"""The cache of compiled code, when it is damaged or cannot be written; and threads that are cut short."""
 
 import errno
 import runpy
 import subprocess
 import sys
+import threading
 
 import pytest
 from numba.core import caching, config
+
+from gemmcheck import jit
 
 SOURCE = "from gemmcheck.jit import compiled\n@compiled\ndef twice(x):\n    return 2 * x\n"
 
@@ -62,3 +65,21 @@ def test_a_cache_that_cannot_be_written_is_bypassed(compilations, monkeypatch, o
 def test_generating_inputs_and_running_real_kernels_need_no_numba():
     code = "import sys, gemmcheck.stages.outputs; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_interrupt_is_not_lost_behind_an_earlier_tasks_error(monkeypatch):
+    monkeypatch.setattr(jit, "thread_count", lambda: 2)
+    both = threading.Barrier(2, timeout=60)
+
+    def fail(error):
+        both.wait()
+        raise error
+
+    with pytest.raises(KeyboardInterrupt):
+        jit.in_threads(fail, [ValueError, KeyboardInterrupt])
+
+
+def test_tasks_are_done_while_python_ends():
+    code = "import atexit; from gemmcheck import jit; jit.thread_count = lambda: 2;"
+    code += " atexit.register(lambda: print(jit.in_threads(abs, [-1, -2])))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[1, 2]\n"

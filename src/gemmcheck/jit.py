@@ -83,11 +83,17 @@ def in_threads(function: Callable[[_Item], _Result], tasks: Sequence[_Item]) -> 
                 except BaseException as error:
                     errors[number] = error
 
-    helpers = [pool.submit(work) for _ in range(min(count, len(tasks)) - 1)]
-    work()
-    wait([helper for helper in helpers if not helper.cancel()])
-    if errors:
-        raise errors[min(errors)]
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # Python is ending, and a pool takes no more work
+            for _ in range(min(count, len(tasks)) - 1):
+                helpers.append(pool.submit(work))
+        work()
+    finally:  # after Ctrl-C too, since tasks write to memory that this thread will use again
+        waiting.clear()
+        wait([helper for helper in helpers if not helper.cancel()])
+    if errors:  # Ctrl-C comes first, since a caller may handle any other
+        raise errors[min(errors, key=lambda number: (isinstance(errors[number], Exception), number))]
     return [results[number] for number in range(len(tasks))]
 
 
