@@ -12,7 +12,9 @@ from gemmcheck.judge.screened import ScreenedJudge
 from gemmcheck.limits.replay import spread_out
 from gemmcheck.operation.grouping import gemm_of
 from gemmcheck.screen import multiplying
+from gemmcheck.screen.certified import Certifier
 from gemmcheck.screen.least import Least, Sample
+from gemmcheck.screen.tally import Comparer
 
 M, N = 72, 80  # enough to be made in tiles
 INPUTS = {
@@ -188,3 +190,18 @@ def test_the_detection_benchmarks_outputs():
     counts, disputed = agreement(seed=1, every=53)
     assert not disputed
     assert counts["correct outputs that the screen passes"] > 0
+
+
+def test_an_output_is_not_overwritten_while_its_operands_are_read(as_if_large):
+    """Its many doubtful elements need the grids of scaled operands, which are only then worked out."""
+    rng, format = np.random.default_rng(0), FORMATS["f16"]
+    a, b = (encode(rng.integers(-6, 7, (rows, 64)), FORMATS["e4m3"]) for rows in (M, N))
+    a[:, 0], b[:, 1] = 256, 256  # so that the rows are heavy
+    judge = ScreenedJudge(a, b.T, None, {"a_scale": np.full((M, 2), 1.1, "f")})
+    d, (share,) = encode(1.1 * a.astype(float) @ b.astype(float).T + 1, format)[None], judge._shares
+    least = Least.of(share.variant.operation, share.variant.arithmetic)
+    with np.errstate(all="ignore"):
+        tile = Certifier(*judge._sides(share), least.weights).certified(np.s_[0:1, 0:M, 0:N], "float32")
+        first, again = (Comparer(least, tile, format).tally(d) for _ in range(2))
+    assert first.differing > M * N / 8
+    assert first == again

@@ -133,9 +133,9 @@ class Comparer:
         tally, unequal = Tally(saturated=_saturated(values, format)), unlike(d[piece], values, format)
         is_dense = format == _F32 and not is_on_host(d)  # as a rule, and so not worth a list
         if is_dense or not (listed := places(unequal, _LISTED * math.prod(values.shape))):
+            radius = self._allowance(piece, sums)  # first, since reading an operand takes over `found`
             found = single(d[piece], format)
             differs = unequal if format.bits == 32 else found != rounded(values, format)
-            radius = self._allowance(piece, sums)
             if not self.least.epilogue.steps:
                 return tally + _tallied(_ratios(found, values, radius, differs, format), differs), ()
             # A limit reaches at least as far as the allowance moves the result. Few elements need more.
