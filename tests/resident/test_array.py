@@ -54,6 +54,14 @@ def assert_same(found, wanted, ulps=0):
         )
 
 
+@pytest.mark.parametrize("way", [-np.inf, np.inf])
+def test_a_power_of_two_has_a_whole_logarithm_though_a_gpu_errs(way, monkeypatch):
+    log2, exponents = torch.log2, np.arange(-140.0, 140.0)
+    monkeypatch.setattr(torch, "log2", lambda x: log2(x).nextafter(torch.full_like(x, way)))
+    assert_same(np.log2(beside(PLACE, 2**exponents)), exponents)
+    assert_same(np.exp2(beside(PLACE, exponents)), 2**exponents)
+
+
 @pytest.mark.parametrize("ufunc", ELEMENTWISE, ids=lambda ufunc: ufunc.__name__)
 def test_functions_of_elements(ufunc):
     rng = np.random.default_rng(0)

@@ -11,17 +11,25 @@ from gemmcheck.resident.storage import COMPUTED, DType, Tensor, converted, uploa
 
 _SAME = """
     absolute add bitwise_and bitwise_or bitwise_xor ceil copysign cos divide exp exp2 floor fmax fmin fmod
-    greater greater_equal hypot isfinite isinf isnan less less_equal log log2 logical_and logical_not
+    greater greater_equal hypot isfinite isinf isnan less less_equal log logical_and logical_not
     logical_or maximum minimum multiply negative not_equal signbit sin sqrt square subtract tanh trunc
 """
 _RENAMED = {"equal": "eq", "invert": "bitwise_not", "power": "pow", "rint": "round"}
-ELEMENTWISE = {
+
+
+def _log2(x: Tensor) -> Tensor:
+    """It is whole for a power of two, which CUDA's is not: that of 8 is just under 3."""
+    found = torch.log2(x)
+    return torch.where(torch.exp2(whole := found.round()) == x, whole, found)
+
+
+ELEMENTWISE: dict[Any, Any] = {np.log2: _log2} | {
     getattr(np, ours): getattr(torch, theirs)
     for ours, theirs in ({name: name for name in _SAME.split()} | _RENAMED).items()
 }
 _COMMUTING = {np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.equal, np.not_equal}
 # These take a number last. Not a division, for which a GPU would multiply by that number's reciprocal.
-_WITH_NUMBERS = _COMMUTING | {np.subtract, np.greater, np.greater_equal, np.less, np.less_equal}
+_WITH_NUMBERS = _COMMUTING | {np.subtract, np.power, np.greater, np.greater_equal, np.less, np.less_equal}
 
 
 def kind_of(x: Any) -> Any:
