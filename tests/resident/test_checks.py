@@ -15,6 +15,7 @@ from gemmcheck.limits.compare import compare, sharpness_of
 from gemmcheck.limits.limits import Interval
 from gemmcheck.operation.softmax import share_radii
 from gemmcheck.resident.places import beside
+from gemmcheck.screen import placement
 from tests.resident.pretending import assert_alike, on_host, stayed
 
 torch = pytest.importorskip("torch")
@@ -104,6 +105,34 @@ def test_the_host_takes_over_from_a_device_that_fails(name, error, unscreened, m
     result = case.checked(case.d)
     assert not stayed(result)
     assert [result] == on_host(case, case.d)
+
+
+def test_the_host_takes_over_from_a_screen_that_fails(gpu, monkeypatch):
+    def failing(*_, **__):
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+
+    a, b = SMALL._operands()
+    case = cases.Case(SMALL._product(a, b), a, b)
+    monkeypatch.setattr(on_device, "LEFT_TO_HOST", (Exception,))
+    monkeypatch.setattr(torch, "matmul", failing)
+    assert [case.checked(case.d), case.checker().check(case.d)] == 2 * on_host(case, case.d)
+
+
+def test_a_failure_is_the_hosts_if_only_the_output_has_room(gpu):
+    a, b = cases.Maker("cpu", 16, 16, 512)._operands()
+    case = cases.Case((a @ b).roll(1), reference=lambda: ((a @ b) / 20).softmax(-1))
+    gpu.free = a.nbytes
+    assert [case.checked(case.d)] == on_host(case, case.d)
+
+
+def test_a_checkers_copies_keep_their_layout(gpu):
+    whole, b = SMALL._normal(40, 160), SMALL._normal(128, 32)
+    case = cases.Case(SMALL._product(whole.ravel()[: 40 * 128].view(40, 128), b), whole[:, :128], b)
+    checker, (wanted,) = case.checker(), on_host(case, case.d)
+    whole.zero_()
+    assert wanted.causes[0].kind == "indexing"
+    assert checker.check(case.d) == wanted
+    assert placement.snapshot(b.expand(9, -1, -1)).untyped_storage().nbytes() == b.nbytes
 
 
 def test_bad_input_is_refused_as_on_the_host(unscreened):

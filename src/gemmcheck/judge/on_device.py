@@ -22,8 +22,14 @@ from gemmcheck.screen.placement import is_on_gpu, out_of_memory, resident
 _Found = TypeVar("_Found")
 PIECES = 2**23, 2**18  # elements at a time: to fill a device, and for one that has little memory free
 _LARGE_TERM = 2**16  # elements; fewer are sooner copied than worked on where they are
-# A build of PyTorch may lack any operator, and the host says what is wrong with bad input.
+# A build of PyTorch may lack any operator, cuBLAS has errors of its own for a full device, and the host says
+# what is wrong with bad input.
 LEFT_TO_HOST: tuple[type[Exception], ...] = (Exception,)
+
+
+def left_to_host(is_resident: bool = True) -> suppress:
+    """Within it, work on a device ends quietly if it fails."""
+    return suppress(*(out_of_memory() + LEFT_TO_HOST if is_resident else ()))
 
 
 def worked_out(tensors: Any, work: Callable[[], _Found]) -> _Found | None:
@@ -33,7 +39,7 @@ def worked_out(tensors: Any, work: Callable[[], _Found]) -> _Found | None:
     """
     if (tensor := shared_place(tensors)) is None:
         return None
-    with suppress(*LEFT_TO_HOST):
+    with left_to_host():
         for piece in PIECES:
             with (
                 suppress(*out_of_memory()),

@@ -14,7 +14,7 @@ from gemmcheck.blas import each_product, serial_blas
 from gemmcheck.devices.device import Device
 from gemmcheck.formats.catalog import Array, Format, format_of, stored_format
 from gemmcheck.judge.deferred import DeferredPass
-from gemmcheck.judge.on_device import ResidentJudge, large_terms, shared_place
+from gemmcheck.judge.on_device import ResidentJudge, large_terms, left_to_host, shared_place
 from gemmcheck.judge.result import Result
 from gemmcheck.judge.saved.keeping import StatedCase, keeping, with_copies
 from gemmcheck.judge.stated import StatedJudge, judge_of
@@ -70,8 +70,8 @@ class ScreenedJudge:
 
     def prepare(self) -> None:
         """Does now what all outputs share: on the host the reference, and on a GPU a product there."""
-        if self._is_resident and self._is_screened and self._shares:
-            with suppress(*out_of_memory()):
+        with left_to_host():
+            if self._is_resident and self._is_screened and self._shares:
                 screens = [Screen(x.variant.operation, x.variant.arithmetic) for x in self._shares]
                 for screen, share in zip(screens, self._shares, strict=True):
                     screen.keep_product(*self._sides(share))
@@ -123,8 +123,11 @@ class ScreenedJudge:
 
     def passes(self, d: Tensor, further: Mapping[str, Tensor]) -> bool:
         """Whether the screen passes D, and there is no other output. If not, nothing is known."""
-        if not self._is_screened:
-            return False
+        with left_to_host(self._is_resident):
+            return self._is_screened and self._passes(d, further)
+        return False
+
+    def _passes(self, d: Tensor, further: Mapping[str, Tensor]) -> bool:
         names = {member: member_name("d", member) for member in self._gemms}
         outputs = as_members({"d": d, **further})
         if outputs.keys() != {*names.values()} or not self._shares:
@@ -178,7 +181,7 @@ class ScreenedJudge:
             return gemms_of(**self._given)
         given = self._given | {name: blank_like(self._given[name]) for name in "ab"}
         if large := large_terms(self._given):
-            with suppress(*out_of_memory()), np.errstate(all="ignore"):
+            with left_to_host(), np.errstate(all="ignore"):
                 gemms = gemms_of(**given | large)
                 if all(part.operation for gemm in gemms.values() for part in gemm.parts):  # which takes room
                     return gemms

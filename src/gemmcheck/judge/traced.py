@@ -62,8 +62,9 @@ class TracedJudge:
         tensors = named_tensors(d)
         if result := passed([self._place, *tensors.values()], partial(self._judged_on_device, tensors)):
             return result
-        case = replace(self._on_host, d=self._fitting(tensors))
-        return with_copies(case.judge(judge=self._judge), case)
+        on_host, judge = self._on_host
+        case = replace(on_host, d=self._fitting(tensors))
+        return with_copies(case.judge(judge=judge), case)
 
     def _judged_on_device(self, tensors: dict[str, Any]) -> Result:
         case = replace(self._case, d=self._fitting({name: resident(x) for name, x in tensors.items()}))
@@ -71,8 +72,12 @@ class TracedJudge:
         return with_copies(result, case, copy=lambda x: x.copy()) if result else result
 
     @cached_property
-    def _on_host(self) -> GraphCase:
-        return self._case.on_host()
+    def _on_host(self) -> tuple[GraphCase, GraphJudge]:
+        """A judge keeps its limits where it made them, so the host has its own."""
+        case = self._case.on_host()
+        return case, self._judge if self._place is None else GraphJudge(
+            case.roots, case.device, **case.declared
+        )
 
     def _fitting(self, tensors: dict[str, Any]) -> dict[str, Array]:
         """The outputs as arrays. Raises InputError unless they have the reference's structure and shapes."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from gemmcheck.formats.arrays import copy_of, padded_extent
+from gemmcheck.formats.arrays import copy_of
 from gemmcheck.formats.catalog import Array
 from gemmcheck.operation.graph import Constant, Move, Node, Shape
 from gemmcheck.operation.moves import constant, reshaped, sliced
@@ -134,14 +134,8 @@ class Memory:
 
 def kept_copy(tensor: Tensor) -> Array:
     """As `copy_of`. That of a GPU's tensor stays there, unless it is one number or there is little room."""
-    if tensor.numel() < 2 or not is_on_gpu(tensor):
-        return copy_of(tensor)
-    shape, steps = tensor.shape, tensor.stride()
-    if extent := padded_extent(shape, steps):
-        clone = clone_beside(tensor.as_strided((extent,), (1,)))
-        return copy_of(tensor) if clone is None else array_of(resident(clone.as_strided(shape, steps)))
-    clone = clone_beside(tensor[tuple(slice(None) if step else slice(1) for step in steps)])
-    return copy_of(tensor) if clone is None else array_of(resident(clone.expand(shape)))
+    clone = clone_beside(tensor) if tensor.numel() > 1 and is_on_gpu(tensor) else None
+    return copy_of(tensor) if clone is None else array_of(resident(clone))
 
 
 def _key(tensor: Tensor) -> Any:

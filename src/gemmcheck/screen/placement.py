@@ -11,7 +11,7 @@ import numpy as np
 from gemmcheck.devices.device import Device
 from gemmcheck.devices.library import FOLDERS_VARIABLE, find_device, find_device_file
 from gemmcheck.errors import InputError
-from gemmcheck.formats.arrays import TORCH_NARROW, as_array, copy_of
+from gemmcheck.formats.arrays import TORCH_NARROW, as_array, copy_of, padded_extent
 from gemmcheck.formats.catalog import Array
 from gemmcheck.formats.packing import packed_axis
 from gemmcheck.jit import in_threads
@@ -95,15 +95,19 @@ def _copy(x: object) -> Array:
 
 
 def clone_beside(x: Tensor) -> Tensor | None:
-    """A copy on its own device; None if that has little room. What PyTorch holds for reuse counts as free."""
-    torch = sys.modules["torch"]
-    cuda, needed = torch.cuda, _SPARE * x.nbytes
+    """As `copy_of`, on its own device; None if that has little room. What PyTorch holds for reuse is free."""
+    torch, shape, steps = sys.modules["torch"], x.shape, x.stride()
+    own = x.detach().view(torch.uint8) if x.itemsize == 1 else x.detach()  # a build may copy no packed type
+    if extent := padded_extent(shape, steps):
+        own = own.as_strided((extent,), (1,))
+    elif not all(steps):
+        own = own[tuple(slice(None) if step else slice(1) for step in steps)]
+    cuda, needed = torch.cuda, _SPARE * own.nbytes
     free = cuda.mem_get_info(x.device)[0]
     if needed < free or needed < free + cuda.memory_reserved(x.device) - cuda.memory_allocated(x.device):
         with suppress(*out_of_memory()):
-            if x.itemsize == 1:  # a build may have no kernel that copies a packed type
-                return x.detach().view(torch.uint8).clone().view(x.dtype)
-            return x.detach().clone()
+            clone = own.clone()
+            return (clone.as_strided(shape, steps) if extent else clone.expand(shape)).view(x.dtype)
     return None
 
 
