@@ -132,6 +132,14 @@ def packed_int4():
     return Case(lambda: multiply(x, packed, 32, pairs), truth, faulty)
 
 
+def listed():
+    left, right = [normal(m, K) for m in ENDS], [normal(K, N) for _ in ENDS]
+    truth, faulty = (
+        tuple(a.double() @ b.double() for a, b in zip(left, x, strict=True)) for x in (right, right[::-1])
+    )
+    return Case(lambda: torch._foreach_mm(left, right), truth, faulty)
+
+
 PRODUCTS = {
     "addmm with a bias": lambda: added(torch.addmm, (N,)),
     "addmm with a matrix": lambda: added(torch.addmm, (M, N), alpha=0.5, beta=2),
@@ -143,6 +151,7 @@ PRODUCTS = {
     "gelu that cannot be fused": lambda: activated((M, N), use_gelu=True),
     "gelu after a product": lambda: then_gelu(BF16),
     "gelu after an f16 product": lambda: then_gelu(torch.float16),
+    "a list of products": listed,
     "packed int4": packed_int4,
     "scales of 1x128": lambda: block_scaled(by_tiles=False),
     "scales of 128x128": lambda: block_scaled(by_tiles=True),

@@ -1,9 +1,12 @@
 """Rules that depend on the device, with tensors that claim to be on a GPU."""
 
+import math
+
 import pytest
 
 import gemmcheck
 from tests.gpu.attending import Attending
+from tests.gpu.test_operators import on_a_cpu
 from tests.pytorch.references import BF16, F, assert_names, normal, torch
 
 
@@ -69,3 +72,22 @@ def test_fused_float32_attention_may_multiply_in_three_parts_but_not_in_one(as_i
     )
     halves = [x.to(BF16) for x in sides]
     assert as_if_on_a_gpu(lambda: short.fused(*(x.float() for x in halves))).check(short.fused(*halves))
+
+
+def test_what_depends_on_another_vendors_logsumexp_is_not_judged():
+    name, case = "_scaled_dot_product_fused_attention_overrideable", Attending(16, 16, size=16)
+    q, k, v, _ = case.tensors
+    output, sums = case.written_out(q, k, v), (q.float() @ k.float().mT / 4).logsumexp(-1) / math.log(2)
+    seed = torch.zeros((), dtype=torch.int64)
+
+    def attend():
+        return getattr(torch.ops.aten, name)(q, k, v)[:2]
+
+    def weighted():
+        output, sums = attend()
+        return output * sums.exp2()[..., None]
+
+    with on_a_cpu({name: (output, sums, None, None, 16, 16, seed, seed, None)}):
+        assert gemmcheck.matches(output, lambda: attend()[0])
+        assert gemmcheck.matches((1.1 * output, sums), attend).verdict == "likely_bug"
+        assert [gemmcheck.matches(x(), x).verdict for x in (attend, weighted)] == ["unknown"] * 2

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 
 from gemmcheck.errors import InputError
@@ -16,7 +17,8 @@ from gemmcheck.pytorch.products import Attention, refuse_dropout
 from gemmcheck.pytorch.rules import Steps
 
 _TOP_LEFT, _BOTTOM_RIGHT = 1, 2  # as custom_mask_type has them
-_UNKNOWN = ("alibi_slopes", "seqused_k", "seqlen_k", "block_table", "window_size", "q_descale")
+_DESCALES = ("q_descale", "k_descale", "v_descale")
+_UNKNOWN = ("alibi_slopes", "seqused_k", "seqlen_k", "block_table", "window_size", *_DESCALES)
 _ALIASES = {
     "grad_out_": "grad_out",
     "attn_bias": "attn_mask",
@@ -31,15 +33,16 @@ _READ = ("query", "key", "value", "attn_mask", "grad_out", "out", "logsumexp")
 class _Kernel:
     corner: int | None = _TOP_LEFT  # from which it draws a causal mask, if that is known
     tokens_first: bool = False  # whether tokens come before heads, and sequences may be packed along them
+    # Whether what it keeps for its backward pass is known. ROCm's logsumexp has been to the base 2.
+    has_logsumexp: bool = not torch.version.hip
 
 
 _FLASH_CORNER = None if torch.version.hip else _BOTTOM_RIGHT
 _WHOLE = {
     "_scaled_dot_product_flash_attention": _Kernel(_FLASH_CORNER),
-    "_scaled_dot_product_flash_attention_for_cpu": _Kernel(),
+    "_scaled_dot_product_flash_attention_for_cpu": _Kernel(has_logsumexp=True),
     "_scaled_dot_product_efficient_attention": _Kernel(),
     "_scaled_dot_product_cudnn_attention": _Kernel(),
-    "_scaled_dot_product_fused_attention_overrideable": _Kernel(None),
 }
 _INNER = {
     "_flash_attention": _Kernel(_FLASH_CORNER, tokens_first=True),
@@ -49,6 +52,7 @@ _INNER = {
 FUSED_ATTENTION = {
     **{f"{name}{end}": kernel for name, kernel in _WHOLE.items() for end in ("", "_backward")},
     **{f"{name}{end}": kernel for name, kernel in _INNER.items() for end in ("_forward", "_backward")},
+    "_scaled_dot_product_fused_attention_overrideable": _Kernel(None, has_logsumexp=False),  # any vendor's
 }
 
 # These only choose one of those, and call it.
@@ -83,14 +87,18 @@ class FusedAttention:
         steps = [s.in_turn("sequence", number) if self._is_packed else s for number in range(len(self._runs))]
         if "grad_out" not in self._nodes:
             outputs = [call.output(own) for own, call in zip(steps, self._calls, strict=True)]
+            output = self._whole(outputs, shapes[0])
+            if not math.prod(shapes[1]):
+                return [output]
+            if not self._kernel.has_logsumexp:  # then whatever depends on it has no limit
+                zeros, radius = (np.broadcast_to(x, shapes[1]) for x in (0.0, math.inf))
+                return [output, Constant("constant", "the logsumexp", zeros, radius=radius)]
             sums = [call.logsumexp(own) for own, call in zip(steps, self._calls, strict=True)]
-            found = [self._whole(outputs, shapes[0])]
-            return [*found, self._stored_sums(sums, shapes[1])] if math.prod(shapes[1]) else found
+            return [output, self._stored_sums(sums, shapes[1])]
         parts = []
         for number, (own, call, (queries, _)) in enumerate(zip(steps, self._calls, self._runs, strict=True)):
             upstream, output = (self._run_of(name, queries) for name in ("grad_out", "out"))
-            # ROCm's kernels have kept it to the base 2 in some releases.
-            logsumexp = None if torch.version.hip else self._sums_of(number, queries)
+            logsumexp = self._sums_of(number, queries) if self._kernel.has_logsumexp else None
             is_own = is_judged and isinstance(output, Constant)
             parts.append(gradients(own, call, upstream, output, logsumexp, is_own))
         by_side = [*zip(*parts, strict=True)]

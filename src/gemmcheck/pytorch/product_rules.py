@@ -263,6 +263,8 @@ def _nibbles(packed: Array) -> Array:
 
 def _int4_places(packed: Any, n: int) -> Array:
     """Which nibble holds each code. That depends on the device, so PyTorch's packer is shown their digits."""
+    if not (packed.is_cpu or packed.is_cuda):
+        raise InputError(f"gemmcheck has no rule for int4 weights that are packed on {packed.device.type}")
     count = 2 * packed.numel() * packed.element_size()
     numbers, origins = np.arange(count), np.zeros(count, np.int64)
     for shift in range(0, count.bit_length(), 4):
