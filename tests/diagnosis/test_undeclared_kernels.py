@@ -133,3 +133,23 @@ def test_a_shortfall_of_positive_16_bit_inputs_is_no_short_accumulator():
     a, b = (rng.random(shape).astype(BF16) for shape in ((16, 4096), (4096, 32)))
     d = product(a, b) - product(a[:, 1024:1032], b[1024:1032])
     assert check(a, b, d.astype(BF16)).verdict == "likely_bug"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "parts"), [(BF16, "bf16", 32), (BF16, "bf16", 64), (F16, "f16", 32)]
+)
+def test_atomics_of_nearly_equal_parts_are_offered_beside_any_fault_that_fits(dtype, name, parts):
+    rng = np.random.default_rng(0)
+    a, b = (rng.uniform(0.8, 0.82, shape).astype(dtype) for shape in ((32, 4096), (4096, 32)))
+    sums = np.array([product(*run) for run in runs(a, b, 4096 // parts)]).astype(dtype)
+    first = check(a, b, reduce(np.add, rng.permuted(sums, axis=0))).causes[0]
+    assert str(first).endswith(f'pass reduction="{name}"')
+    assert first.verdict == "suspicious" or "can err this way too" in str(first)
+
+
+@pytest.mark.parametrize(("signs", "lost"), [("one", 32), ("constant", 512)])
+def test_a_loss_that_atomics_cannot_give_is_not_hedged_with_them(signs, lost):
+    a, b = operands(signs, BF16, side=8, k=1024)
+    result = check(a, b, product(a[:, :-lost], b[:-lost]).astype(BF16))
+    assert result.verdict == "likely_bug"
+    assert "reduction" not in str(result)

@@ -19,8 +19,10 @@ from gemmcheck.limits.replay import spread_out
 from gemmcheck.limits.residuals import crossings, dot
 
 SHOWN, REFUTED = 10.0, -5.0  # bits of evidence
-_ELEMENTS = 256
+_ELEMENTS, _FEWEST = 256, 16
+_SHORTEST_K = 256  # that a kernel splits many ways
 _SPOILT = 1 / 6  # the least share of elements that so many roundings move
+_ALIKE = 1.0  # roundoffs by which sums may differ, if their parts are to round alike
 _BIAS = 0.5  # the most of the errors' square that a factor may explain
 
 
@@ -35,6 +37,18 @@ def grid_evidence(failure: Failure) -> float:
     sample = Sample.at(failure, places[np.unique(sample.centre, return_index=True)[1]])
     found, correct = (_evenness(sample, values) for values in (sample.d, sample.correct))
     return found if correct < SHOWN else min(found, 0.0)
+
+
+def may_round_alike(failure: Failure) -> bool:
+    """Whether the sums are so alike that such additions would err one way, and could err as much."""
+    if failure.d.size < _FEWEST or failure.operation.k < _SHORTEST_K:
+        return False
+    sample, roundoff = Sample(failure, spread_out(failure.d.shape, _ELEMENTS)), failure.format.unit_roundoff
+    size = float(np.abs(sample.sums.mean()))
+    if not sample.sums.std() < _ALIKE * roundoff * size:
+        return False
+    worst = Sample.at(failure, np.array([failure.comparison.ratios.argmax()]))
+    return bool((np.abs(worst.residual[0]) <= USUAL_SPLITS * roundoff * size).all())
 
 
 def _is_such_noise(sample: Sample) -> bool:

@@ -1,12 +1,13 @@
 """Keeping a correct kernel from being accused because its cheaper arithmetic was not declared."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from gemmcheck.devices.device import Device
-from gemmcheck.diagnosis.cheaper.atomics import REFUTED, SHOWN, grid_evidence
+from gemmcheck.diagnosis.cheaper.atomics import REFUTED, SHOWN, grid_evidence, may_round_alike
 from gemmcheck.diagnosis.cheaper.evidence import Evidence, Match
 from gemmcheck.diagnosis.cheaper.kernels import cheaper_instructions, declared_instruction, reduction_of
 from gemmcheck.diagnosis.diagnose import throughout
@@ -20,6 +21,7 @@ Rejudge = Callable[..., list[Cause]]  # the output's causes, given further keywo
 
 _SETTLED = "input_precision", "approximation", "non_finite"
 _UNNAMED = "unexplained", "region"
+_BIASED = "k_range", "scale", "input_precision", "reduction_precision", "unexplained"
 _ONE_SIGNED = 4  # times the products' norm, which few running sums of both signs reach
 
 
@@ -27,23 +29,39 @@ def reconsidered(
     failure: Failure, causes: list[Cause], device: Device | None, rejudge: Rejudge
 ) -> list[Cause]:
     """The causes or, if the output bears a cheaper kernel's mark, that and whatever is wrong besides."""
+    rejudge = cache(rejudge)
     with np.errstate(all="ignore"):
-        if not _may_be_cheaper(failure, causes):
-            return causes
-        narrow, rejudge = reduction_of(failure), cache(rejudge)
-        has_reduction = any(x.kind == "reduction_precision" for x in causes)
-        instructions = [*cheaper_instructions(failure, device)]
-        instructions += [declared_instruction(failure)] if narrow and not has_reduction else []
-        match = Evidence(failure).best(instructions) if instructions else None
-        # A narrow merge alone is the lesser claim, and it leaves some of a narrow accumulator's trend.
-        is_doubtful = match and match.strength == "trend" and "accumulator" in match.kernel.keywords
-        if narrow and has_reduction and is_doubtful and not rejudge(reduction=narrow.name):
-            return causes
-        if match and (marked := _marked(failure, match, causes, rejudge(**match.kernel.keywords))):
-            return marked
-        if narrow and all(x.kind in _UNNAMED and x.verdict == "likely_bug" for x in causes):
-            return _unordered(failure, narrow, rejudge) or causes
-    return causes
+        found = _cheaper(failure, causes, device, rejudge) if _may_be_cheaper(failure, causes) else []
+        return found or _hedged(failure, causes, rejudge)
+
+
+def _cheaper(failure: Failure, causes: list[Cause], device: Device | None, rejudge: Rejudge) -> list[Cause]:
+    """The causes anew; none if the output bears no such mark."""
+    narrow, has_reduction = reduction_of(failure), any(x.kind == "reduction_precision" for x in causes)
+    instructions = [*cheaper_instructions(failure, device)]
+    instructions += [declared_instruction(failure)] if narrow and not has_reduction else []
+    match = Evidence(failure).best(instructions) if instructions else None
+    # A narrow merge alone is the lesser claim, and it leaves some of a narrow accumulator's trend.
+    is_doubtful = match and match.strength == "trend" and "accumulator" in match.kernel.keywords
+    if narrow and has_reduction and is_doubtful and not rejudge(reduction=narrow.name):
+        return []
+    if match and (marked := _marked(failure, match, causes, rejudge(**match.kernel.keywords))):
+        return marked
+    if narrow and all(x.kind in _UNNAMED and x.verdict == "likely_bug" for x in causes):
+        return _unordered(failure, narrow, rejudge)
+    return []
+
+
+def _hedged(failure: Failure, causes: list[Cause], rejudge: Rejudge) -> list[Cause]:
+    """Nearly equal partial sums round alike, like a small loss or gain. The first cause then says so."""
+    narrow, (first, *others) = reduction_of(failure), causes
+    if not narrow or failure.limits.arithmetic.accumulator.name != "f32" or first.kind not in _BIASED:
+        return causes
+    advice = _advice({"reduction": narrow.name})
+    if advice in " ".join(map(str, causes)) or not may_round_alike(failure) or rejudge(reduction=narrow.name):
+        return causes
+    hedge = f"but the sums are so alike that partial sums in {narrow.name} can err this way too"
+    return [replace(first, sentence=f"{first}; {hedge}{advice}"), *others]
 
 
 def _may_be_cheaper(failure: Failure, causes: list[Cause]) -> bool:
