@@ -40,6 +40,21 @@ def test_a_fused_kernel_passes(reference, keywords):
     assert result, result
 
 
+@pytest.mark.parametrize("heads", [0, (0, 0)], ids=["bmm", "mm"])
+def test_a_reference_may_have_fewer_axes(heads):
+    case = Attending(48, 48, spread=8)
+
+    def forward(*sides):
+        q, k, v = (x[heads].float() for x in sides)
+        return (q @ k.mT / 8).softmax(-1) @ v
+
+    def reference():
+        return [x[heads] for x in case.gradients(forward, case.tensors[3][heads].float())]
+
+    result = gemmcheck.matches([x[heads] for x in flash_backward(case)], reference)
+    assert result, result
+
+
 @pytest.mark.parametrize("reference", ["fused", "written_out"])
 def test_faults_are_caught_in_the_gradient_that_has_them(reference):
     case = Attending(24, 24, size=16)

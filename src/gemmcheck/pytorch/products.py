@@ -55,7 +55,7 @@ def half_behind(node: Node) -> Format | None:
 def _beside_shares(node: Node, other: Node) -> Node:
     """The gradient of a sum is ones in float32, which a kernel gets in the type of its other data."""
     is_single = isinstance(node, Constant) and node.values.dtype == np.float32
-    if is_single and any(is_step(x, "softmax") for x in (other, *linear_sources(other))):
+    if is_single and any(is_step(x, "softmax") for x in linear_sources(other)):
         assert isinstance(node, Constant)
         if (format := half_behind(other)) and (node.values == 1).all():
             return broadcast(constant(np.ones((), format.dtype)), node.shape)

@@ -33,7 +33,9 @@ def with_shared_errors(product: Matmul) -> Node:
 
 
 def linear_sources(node: Node) -> list[Node]:
-    """What it is made from by moves, masks, sums and factors alone."""
+    """What it is made from by moves, masks, sums and factors alone; itself, if it is none of those."""
+    if node in _Nonlinear():
+        return [node]
     return [x for each in walk([node], _Nonlinear()) for x in dict.fromkeys(each.inputs) if x in _Nonlinear()]
 
 
