@@ -89,7 +89,7 @@ def test_each_output_is_judged_guarded_and_prefilled(kit, causes, kind, name):
 def test_a_command_is_told_all_and_every_output_is_guarded(kit, tmp_path, monkeypatch, kind):
     """Overruns leave the values right, so those show that the command found every input."""
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-    monkeypatch.setattr("gemmcheck.kernels.launches._DECOYS", 0)  # for speed; they take the same path
+    monkeypatch.setattr("gemmcheck.kernels.launches.DECOYS", 0)  # for speed; they take the same path
     problem, names = KINDS[kind], [name for own, name in OUTPUTS if own == kind]
     words = (sys.executable, any_gemm.__file__, "{problem}", *(f"overrun={name}" for name in names))
     output = kit.run_here(CommandRunner(words, tmp_path / "files", Site()), problem)

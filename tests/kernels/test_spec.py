@@ -81,8 +81,8 @@ def test_options_declare_only_what_applies(kit, text, hw, types, stated, declare
     ("text", "edited"),
     [
         ("pack/mod.py:f+numpy", "pack/mod.py"),
-        ("pack.mod:f", "pack/mod.py"),
-        ("pack.mod:f", "pack/__init__.py"),
+        ("pack.mod:f+numpy", "pack/mod.py"),
+        ("pack.mod:f+numpy", "pack/__init__.py"),
         ("./tool {problem}", "tool"),
         ("./tool --code=pack/mod.py {problem}", "pack/mod.py"),
     ],

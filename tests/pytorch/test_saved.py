@@ -8,7 +8,6 @@ import pytest
 import gemmcheck
 from gemmcheck.formats.tensor_files import read_tensors
 from gemmcheck.judge.saved.files import judge_case, saved_in
-from gemmcheck.judge.watching import examiner
 from tests.pytorch.references import F, attention, flash, normal, torch
 from tests.pytorch.watching import K, in_numpy, mlp, subclass, watched
 
@@ -72,7 +71,7 @@ def test_a_watchs_results(again, settings, verdict):
 
 
 def test_a_watch_keeps_only_so_many_tensors(again, monkeypatch):
-    monkeypatch.setattr(examiner, "_OF_FAILURES", 1)
+    monkeypatch.setattr("gemmcheck.judge.watching.examiner._OF_FAILURES", 1)
     layer = subclass(lambda layer, x: in_numpy(layer, x, 64))
     first, second = watched(torch.nn.Sequential(layer(K, K), layer(K, K)), torch.randn(16, K)).failures
     again(first)
