@@ -70,14 +70,16 @@ def test_a_bare_box_captures_pytorch_for_the_workflow():
     for name in (*absent, "numba"):  # for the worker
         Path(f"absent/{name}.py").write_text("raise ModuleNotFoundError(__name__)")
     code = f"""if True:
-        import os, sys
-        sys.modules.update(dict.fromkeys([*{absent}, "torch"]))
+        import atexit, os, sys
+        sys.modules.update(dict.fromkeys({absent}))
+        atexit.register(lambda: print("only the worker imported it:", "torch" not in sys.modules))
         os.environ["PYTHONPATH"] = os.pathsep.join(["absent", *sys.path[1:]])
         from gemmcheck.cli.main import main
         main()"""
     words = ["capture", "--hw=gfx950", "--suite=suite.yaml", "--out=cap", "--kernel=torch+cpu", "--repeats=2"]
     said = subprocess.check_output([sys.executable, "-c", code, *words], text=True)
     assert "2 outputs ran on a CPU" in said
+    assert "only the worker imported it: True" in said
     assert [row["verdict"] for row in rows()] == ["expected"] * 2
     facts = {(r["origin"], r["repeats"], r["bounds_checked"], r["tflops"], r["library"][:5]) for r in rows()}
     assert facts == {("host", 2, True, None, "torch")}
