@@ -123,10 +123,14 @@ def _peeled(mask: Array, count: int) -> tuple[Block, ...]:
     blocks: list[Block] = []
     while count and len(blocks) < _MOST_BLOCKS:
         block = _around_worst_row(left)
-        wrong = int(np.count_nonzero(left[block.index]))
+        batches, rows, columns = (
+            np.isin(np.arange(n), x) for n, x in zip(mask.shape, block.axes, strict=True)
+        )
+        inside = np.outer(batches, rows)[..., None] & columns  # quicker than an index, for a large block
+        wrong = int(np.count_nonzero(left & inside))
         if wrong < _SOLID * block.size:
             return ()
-        left[block.index] = False
+        left &= ~inside
         count -= wrong
         blocks.append(block)
     return () if count else tuple(sorted(blocks, key=lambda block: [axis[0] for axis in block.axes]))
