@@ -166,7 +166,7 @@ class _Search:
         largest = max(region.blocks, key=lambda block: block.size)
         if largest.size >= _SMALLEST_PART and not region.tile and region.is_regular:
             others = mask.copy()
-            others[largest.index] = False
+            largest.clear(others)
             yield others
 
 

@@ -32,11 +32,14 @@ class Block:
     def size(self) -> int:
         return math.prod(map(len, self.axes))
 
-    @property
-    def index(self) -> tuple[Array | slice, ...]:
-        """Of its elements. Slices are far quicker, and serve for all axes but one that has gaps."""
-        runs = [slice(x[0], x[-1] + 1) if len(x) and x[-1] - x[0] < len(x) else x for x in self.axes]
-        return tuple(runs) if sum(isinstance(x, slice) for x in runs) >= 2 else np.ix_(*self.axes)
+    def clear(self, mask: Array) -> int:
+        """Unmarks its elements in a [batch, m, n] mask, and says how many were marked."""
+        lines = np.ix_(self.batches, self.rows)  # whole rows are far quicker to index than elements
+        outside = np.ones(mask.shape[2], bool)
+        outside[self.columns] = False
+        before = mask[lines]
+        mask[lines] = after = before & outside
+        return int(np.count_nonzero(before) - np.count_nonzero(after))
 
 
 @dataclass(frozen=True)
@@ -123,14 +126,9 @@ def _peeled(mask: Array, count: int) -> tuple[Block, ...]:
     blocks: list[Block] = []
     while count and len(blocks) < _MOST_BLOCKS:
         block = _around_worst_row(left)
-        batches, rows, columns = (
-            np.isin(np.arange(n), x) for n, x in zip(mask.shape, block.axes, strict=True)
-        )
-        inside = np.outer(batches, rows)[..., None] & columns  # quicker than an index, for a large block
-        wrong = int(np.count_nonzero(left & inside))
+        wrong = block.clear(left)
         if wrong < _SOLID * block.size:
             return ()
-        left &= ~inside
         count -= wrong
         blocks.append(block)
     return () if count else tuple(sorted(blocks, key=lambda block: [axis[0] for axis in block.axes]))
